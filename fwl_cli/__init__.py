@@ -1,0 +1,1 @@
+"""Residualized regression on data files."""

@@ -1,0 +1,1 @@
+"""Explanations and checks built on a fit."""

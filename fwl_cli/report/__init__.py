@@ -1,0 +1,1 @@
+"""Results to text and pictures. Renderers compute nothing."""
