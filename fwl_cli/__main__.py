@@ -1,0 +1,3 @@
+from fwl_cli.cli.app import main
+
+main()

@@ -1,0 +1,35 @@
+from typing import Annotated, Literal
+
+import typer
+
+from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.outcome import conclude
+from fwl_cli.cli.progress import progress_bar
+from fwl_cli.cli.streams import emit
+from fwl_cli.model import Request
+
+Format = Literal["table", "json", "csv", "markdown", "latex"]
+
+
+@takes_request()
+def fit(
+    request: Request,
+    format: Annotated[Format, typer.Option(metavar="NAME", help="table, json, csv, markdown or latex.")] = "table",
+) -> None:
+    """Compare full OLS with the three FWL steps.
+
+    Examples:
+      fwl fit sample_data/penguins.csv --y bill_depth_mm --treat bill_length_mm \\
+          --controls species
+      fwl fit panel.parquet --y wage --treat union --absorb worker year \\
+          --cluster worker
+      fwl fit sales.csv --derive 'lq = ln(units)' --y lq --treat price \\
+          --controls 'promo_*' --where 'units > 0' --by region --format csv
+    """
+    from fwl_cli import pipeline
+    from fwl_cli.report.json_format import result_document, to_json
+
+    with progress_bar() as progress:
+        result = pipeline.run(request, progress)
+    emit(to_json(result_document(result)))
+    conclude(result)

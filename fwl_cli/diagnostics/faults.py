@@ -1,0 +1,18 @@
+"""Any exception, as a fault that can be put to the user."""
+
+from fwl_cli.errors import FwlError, InputError
+
+
+def as_fwl_error(error: BaseException) -> FwlError:
+    if isinstance(error, FwlError):
+        return error
+    if isinstance(error, MemoryError):
+        return InputError("out of memory; set --memory below what this machine has free, or fit a smaller model")
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return InputError(f"{place}{error.strerror or error}")
+    first_line = str(error).strip().partition("\n")[0]
+    return InputError(
+        f"internal error ({type(error).__name__}: {first_line}). "
+        "Please report it, with the output of the same command under FWL_DEBUG=1."
+    )

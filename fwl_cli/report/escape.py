@@ -1,0 +1,52 @@
+"""A name or level from the user's file, made inert for each place where it is shown."""
+
+import re
+
+# Controls, line separators, marks that reorder the text around them, and code points that UTF-8 or XML cannot hold.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# An underscore inside a word is no emphasis, and names such as bill_depth_mm should stay readable as source.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>&|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.")
+_LATEX = {
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    # Braced, since after \\ or \midrule a bracket or a star would be read as an argument.
+    **{mark: "{" + mark + "}" for mark in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "²": r"$^2$",
+    "·": r"$\cdot$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "∞": r"$\infty$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "–": "--",
+    "…": r"\dots{}",
+}
+
+
+def plain(text: str) -> str:
+    """For a terminal, a plot or XML: one line, with each control character spelt out."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", plain(text))
+
+
+def latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in plain(text).replace("--", "-\0-")).replace(
+        "\0", "{}"
+    )
+
+
+def spreadsheet(text: str) -> str:
+    """For a CSV cell: a leading apostrophe stops what a spreadsheet would run as a formula."""
+    text = plain(text)
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]?\d*\.?\d*", text)
+    return "'" + text if is_formula else text
