@@ -16,6 +16,7 @@ from fwl_cli.cli.command import Command, Group
 # inside that function, so that help and completion stay quick.
 COMMANDS = (
     "fit",
+    "table",
 )  # fmt: skip
 
 

@@ -5,8 +5,11 @@ import typer
 from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
-from fwl_cli.cli.streams import emit
-from fwl_cli.model import Request
+from fwl_cli.cli.streams import emit, show
+from fwl_cli.model import Request, Result
+from fwl_cli.report.fits import for_paper, for_reading
+from fwl_cli.report.json_format import result_document, to_json
+from fwl_cli.report.rows import to_csv
 
 Format = Literal["table", "json", "csv", "markdown", "latex"]
 
@@ -27,9 +30,17 @@ def fit(
           --controls 'promo_*' --where 'units > 0' --by region --format csv
     """
     from fwl_cli import pipeline
-    from fwl_cli.report.json_format import result_document, to_json
 
     with progress_bar() as progress:
         result = pipeline.run(request, progress)
-    emit(to_json(result_document(result)))
+    _print(result, format)
     conclude(result)
+
+
+def _print(result: Result, format: Format) -> None:
+    if format == "json":
+        emit(to_json(result_document(result)))
+    elif format == "csv":
+        emit(to_csv(result))
+    else:
+        show(for_paper(result) if format == "latex" else for_reading(result), format)

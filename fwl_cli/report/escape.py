@@ -1,6 +1,7 @@
 """A name or level from the user's file, made inert for each place where it is shown."""
 
 import re
+import unicodedata
 
 # Controls, line separators, marks that reorder the text around them, and code points that UTF-8 or XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -27,7 +28,17 @@ _LATEX = {
     "≥": r"$\geq$",
     "–": "--",
     "…": r"\dots{}",
+    "-": "-{}",  # Only before another, with which it would join into a dash.
+    **{letter: rf"{{\fontencoding{{T1}}\selectfont {letter}}}" for letter in "ąĄęĘįĮųŲðÐþÞđĐ«»"},
+    **{
+        letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
+        for letter in "αβγδεζηθικλμνξπρστυφχψω"
+    },
+    "Δ": r"$\Delta$",
 }
+_LATEX_SPECIAL = re.compile(r"""[&%$#_{}\[\]*\\~^<>|`"]|-(?=-)|[^ -~]""")
+_LATEX_KNOWS = "ßæÆøØœŒłŁı€£¥°µ§±‘’“”—"
+_LATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 
 
 def plain(text: str) -> str:
@@ -40,9 +51,17 @@ def markdown(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in plain(text).replace("--", "-\0-")).replace(
-        "\0", "{}"
-    )
+    return _LATEX_SPECIAL.sub(lambda match: _latex_character(match[0]), plain(text))
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    parts = unicodedata.normalize("NFD", character)
+    if character in _LATEX_KNOWS or (character < "\u0180" and len(parts) == 2 and parts[1] in _LATEX_ACCENTS):
+        return character
+    # pdfLaTeX stops at a character that it has no font for, so it gets the code point; XeTeX and LuaTeX go on.
+    return rf"\ifdefined\Umathcode {character}\else{{[U+{ord(character):04X}]}}\fi{{}}"
 
 
 def spreadsheet(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from fwl_cli.model import Fit, Model, Result, term_name
 
 SCHEMA = 1
+TERM_OPTIONS = ("treat", "controls", "absorb", "instruments", "cluster")
 _MOST_FITS_INDENTED = 20
 
 Document = dict[str, Any]
@@ -25,7 +26,7 @@ def result_document(result: Result) -> Document:
 
 def model_document(model: Model) -> Document:
     document = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(model).items()}
-    for name in ("treat", "controls", "absorb", "instruments", "cluster"):
+    for name in TERM_OPTIONS:
         document[name] = [term_name(term) for term in document[name]]
     return document | {"reference": dict(model.reference), "derive": dict(model.derive)}
 

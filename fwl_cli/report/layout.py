@@ -1,0 +1,35 @@
+"""What a report holds, apart from how it is written. All text here is raw: each writer escapes it its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Tone = Literal["plain", "strong", "quiet", "good", "bad"]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A sentence or a few, which the writer may wrap."""
+
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A label and its figures. Without figures, it heads the rows below it."""
+
+    label: str
+    cells: Sequence[str] = ()
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[Row]
+    body: Sequence[Row]
+    footer: Sequence[Row] = ()
+
+
+Block = Grid | Sequence[Line]
+"""Blocks are set apart by an empty line."""
