@@ -1,8 +1,11 @@
 """What is asked and what is answered, as frozen plain data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Literal
+
+from fwl_cli.errors import InputError
 
 INTERCEPT = "(Intercept)"
 
@@ -90,6 +93,61 @@ class Model:
     @property
     def se_type(self) -> SeType:
         return "cluster" if self.cluster else self.se or "iid"
+
+    @property
+    def regressors(self) -> tuple[Term, ...]:
+        return self.treat + self.controls + self.instruments
+
+    @property
+    def weight_column(self) -> str | None:
+        return self.weights or self.freq_weights
+
+    @property
+    def periods(self) -> Term:
+        """The columns that place a row in time, for Newey–West."""
+        return tuple(name for name in (self.panel, self.time) if name)
+
+    @property
+    def grouping_columns(self) -> tuple[str, ...]:
+        """The columns that sort rows into levels, whatever their type."""
+        return union((*self.absorb, *self.cluster, self.periods, self.by))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that has a role."""
+        weights = (self.weight_column,) if self.weight_column else ()
+        return union((self.y, *self.regressors, weights, self.grouping_columns))
+
+    @property
+    def cluster_crossings(self) -> tuple[tuple[int, Term], ...]:
+        """Each intersection of clusters, with its sign in the sum of Cameron, Gelbach and Miller (2011)."""
+        return tuple(
+            ((-1) ** (size + 1), union(chosen))
+            for size in range(1, len(self.cluster) + 1)
+            for chosen in combinations(self.cluster, size)
+        )
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Memory in bytes, and the threads that fit in it."""
+
+    cap: int  # for the whole process
+    free: int  # what the libraries and the batches in flight leave of it
+    threads: int
+
+    def require(self, needed: int, what: str) -> None:
+        if needed > self.free:
+            megabytes = (self.cap + needed - self.free) * 11 // 10 // 2**20
+            raise InputError(
+                f"{what} needs about {megabytes:,} MB of memory, and may use {self.cap // 2**20:,} MB. "
+                f"Allow more with --memory {megabytes}M, if the machine has it."
+            )
+
+
+def union(terms: Iterable[Iterable[str]]) -> Term:
+    """The names in any of `terms`, each once, in order."""
+    return tuple(dict.fromkeys(name for term in terms for name in term))
 
 
 def term_name(term: Term) -> str:
@@ -191,7 +249,7 @@ class Fit:
     r2: float | None
     within_r2: float | None  # None without --absorb
     timings: Mapping[str, float]
-    """Seconds. Shared: read, sums, effects. Own: ols, fwl_step1, fwl_step2, fwl_step3, and their sum fwl."""
+    """Seconds. Shared: read, sums, effects, residuals. Own: ols, fwl_step1, fwl_step2, fwl_step3, and their sum fwl."""
     warnings: tuple[Caution, ...]
 
 

@@ -1,0 +1,138 @@
+"""All that `data` and `regression` share: batches of arrays, and a source that maps a function over them."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwl_cli.model import Allowance, DroppedRows, Model, Term, Value
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+T = TypeVar("T")
+
+MISSING = -1
+"""The code of a missing level."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows. Dropping rows sets `kept` and copies no numeric column."""
+
+    stored: Mapping[str, NDArray[Any]]  # numeric columns in their own dtype, NaN where missing
+    stored_rows: range | Ints  # their places among the input's data rows, from 0
+    codes: Mapping[Term, Ints]  # one for each kept row; the same level has the same code in every batch
+    kept: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.stored_rows if self.kept is None else self.kept)
+
+    def column(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        values = self.stored[name]
+        return values[rows] if self.kept is None else values.take(self.kept[rows], mode="clip")
+
+    @property
+    def rows(self) -> Ints:
+        rows = self.stored_rows
+        if isinstance(rows, range):
+            return np.arange(rows.start, rows.stop) if self.kept is None else self.kept + np.int64(rows.start)
+        return rows if self.kept is None else rows[self.kept]
+
+    def only(self, keep: Mask) -> "Batch":
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    def take(self, chosen: Ints | slice) -> "Batch":
+        kept = (np.arange(len(self), dtype=np.int32) if self.kept is None else self.kept)[chosen]
+        return Batch(self.stored, self.stored_rows, {name: codes[chosen] for name, codes in self.codes.items()}, kept)
+
+
+class Source(Protocol):
+    def map(self, function: Callable[[Batch], T], stage: str) -> Iterator[T]:
+        """Apply `function` to every batch, perhaps in another thread or process. Results come in order."""
+
+    def first(self, function: Callable[[Batch], T]) -> T:
+        """Apply `function` to the first batch that has rows."""
+
+
+class Values(Protocol):
+    """A column's distinct values, in sorted order."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Value: ...
+
+    def numbers(self) -> Ints:
+        """All of them, where they are whole numbers."""
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What the codes of a factor stand for. A factor is one column or several combined."""
+
+    values: tuple[Values, ...]  # for each column
+    keys: Ints  # for each code, its columns' positions in `values`, raveled; ascending
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def positions(self) -> tuple[Ints, ...]:
+        return np.unravel_index(self.keys, [len(values) for values in self.values])
+
+    def value(self, code: int) -> tuple[Value, ...]:
+        positions = np.unravel_index(self.keys[code], [len(values) for values in self.values])
+        return tuple(values[int(position)] for values, position in zip(self.values, positions, strict=True))
+
+
+def factor_of(term: Term, categories: Collection[str]) -> Term:
+    """The categories in a regressor; empty where it is all numbers."""
+    return tuple(name for name in term if name in categories)
+
+
+def factors_of(model: Model, categories: Collection[str]) -> tuple[Term, ...]:
+    """Every factor whose codes a fit needs."""
+    factors = [factor_of(term, categories) for term in model.regressors]
+    factors += [*model.absorb, *(term for _, term in model.cluster_crossings), model.periods]
+    return tuple(factor for factor in dict.fromkeys(factors) if factor)
+
+
+def label(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that one fit uses. Every level occurs, and no value is missing."""
+
+    source: Source
+    outcomes: tuple[str, ...]
+    rows: int
+    n: int  # rows, or the sum of frequency weights
+    factors: Mapping[Term, Levels]
+    categories: frozenset[str]  # regressors that enter as dummies
+    coarse: frozenset[str]  # numeric columns that were rounded to single precision
+    memory: Allowance
+    group: Mapping[str, Value] | None = None
+    dropped: DroppedRows = field(default_factory=DroppedRows)
+    missing_by_column: Mapping[str, int] = field(default_factory=dict)
+    emptied: Mapping[Term, int] = field(default_factory=dict)  # clusters and effects that missing values removed
+
+
+def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+    """The sorted distinct keys, and each key's place among them. Close integers need no sort."""
+    if len(keys) and keys.dtype.kind == "i":
+        low, high = int(keys.min()), int(keys.max())
+        if high - low < 16 * len(keys):
+            offsets = np.subtract(keys, low, dtype=np.intp)
+            seen = np.zeros(high - low + 1, bool)
+            seen[offsets] = True
+            found = np.flatnonzero(seen)
+            if len(found) < len(seen):
+                places = np.empty(len(seen), np.intp)
+                places[found] = np.arange(len(found))
+                offsets = places.take(offsets, mode="clip")
+            return found + low, offsets
+    return np.unique(keys, return_inverse=True)

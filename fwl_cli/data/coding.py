@@ -1,0 +1,117 @@
+"""Integer codes for a column's values. Batches agree on them because the tables merge by value."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fwl_cli.batch import MISSING, Ints, distinct
+from fwl_cli.model import Value
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def values_in(column: pl.Series) -> pl.Series:
+    """The distinct values that are present, in any order."""
+    column = column.drop_nulls()
+    if is_text(column.dtype):
+        return column.unique().cast(pl.String)
+    if column.dtype.is_signed_integer() and column.dtype != pl.Int128:
+        return pl.Series(distinct(column.to_numpy())[0]).cast(column.dtype)
+    return column.unique()
+
+
+class Gathering:
+    """The union of many batches' values, in memory that follows the size of the union."""
+
+    def __init__(self, unite: Callable[[list[Any]], Any]) -> None:
+        self.unite = unite
+        self.pieces: list[Any] = []
+        self.waiting = 0
+
+    def add(self, values: Any) -> None:
+        self.pieces.append(values)
+        self.waiting += len(values)
+        if self.waiting > 4 * len(self.pieces[0]) + 2**21:
+            self.pieces, self.waiting = [self.result()], 0
+
+    def result(self) -> Any:
+        return self.unite(self.pieces)
+
+
+def unite_values(pieces: list[pl.Series]) -> pl.Series:
+    return values_in(pl.concat(pieces, rechunk=False))
+
+
+class KeyIndex:
+    """Finds keys in a sorted table that holds them all."""
+
+    def __init__(self, table: NDArray[Any]) -> None:
+        self.table = table
+        self.low = int(table[0]) if len(table) and table.dtype.kind == "i" else None
+        self.span = 0 if self.low is None else int(table[-1]) - self.low + 1
+        self.places: Ints | None = None
+        if self.low is not None and len(table) < self.span <= 8 * len(table) + 1024:
+            self.places = np.zeros(self.span, np.int32)
+            self.places[np.subtract(table, self.low, dtype=np.intp)] = np.arange(len(table))
+
+    def __call__(self, keys: NDArray[Any]) -> Ints:
+        if self.low is not None and self.span == len(self.table):
+            offsets = np.subtract(keys, self.low, dtype=np.intp) if self.low else keys
+            return offsets.astype(np.int32, copy=False)
+        if self.low is not None and self.places is not None:
+            return self.places.take(np.subtract(keys, self.low, dtype=np.intp), mode="clip")
+        # A search for sorted keys stays in the cache.
+        found, places = distinct(keys)
+        return np.searchsorted(self.table, found).astype(np.int32)[places]
+
+
+class Dictionary:
+    """A column's values in sorted order, with numbers sorted as numbers even where they are kept as text."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self.series = values.sort()
+        if is_text(values.dtype) and self.series.head(1).cast(pl.Float64, strict=False).null_count() == 0:
+            numbers = self.series.cast(pl.Float64, strict=False)
+            if numbers.null_count() == 0:
+                self.series = self.series.gather(np.argsort(numbers.to_numpy(), kind="stable"))
+        self.size = len(values)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int, /) -> Value:
+        value = self.series.item(index)
+        if isinstance(value, float):
+            # NumPy prints a single-precision 0.1 as 0.1.
+            value = float(str(np.float32(value))) if self.series.dtype == pl.Float32 else value
+            return int(value) if value.is_integer() and abs(value) < 2**63 else value
+        return value if isinstance(value, str | int) else str(value)
+
+    def numbers(self) -> Ints:
+        return self.series.cast(pl.Int64).to_numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"series": self.series, "size": self.size}
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.series.cast(pl.String))
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.series.to_physical().to_numpy())
+
+    def encode(self, column: pl.Series) -> Ints:
+        if is_text(column.dtype) or column.dtype == pl.Int128:
+            return column.cast(pl.String).cast(self._enum).to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy()
+        if not column.null_count():
+            return self._index(column.to_physical().to_numpy())
+        codes = np.full(len(column), MISSING, np.int32)
+        codes[column.is_not_null().to_numpy()] = self._index(column.drop_nulls().to_physical().to_numpy())
+        return codes

@@ -1,0 +1,116 @@
+"""Split the rows by `--by`, with as few reads as the memory allows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Ints, Levels
+from fwl_cli.data.census import Sieve, take_census
+from fwl_cli.data.coding import KeyIndex
+from fwl_cli.data.sample import Pool, no_rows, sieve_for
+from fwl_cli.data.stream import Stream, reported
+from fwl_cli.data.survey import Survey
+from fwl_cli.errors import InputError
+from fwl_cli.model import DroppedRows, term_name
+
+MOST_GROUPS = 100_000
+JOINED_ROWS = 2**15  # smaller pieces of a group are joined, since each batch costs its Python calls
+
+
+@dataclass(frozen=True)
+class Groups:
+    survey: Survey
+    stream: Stream
+    sieve: Sieve
+    levels: Levels
+    rows: Ints  # in each group
+    ungrouped: int  # rows whose group is missing
+
+    def pools(self, room: int) -> Iterator[Pool]:
+        """Each group's rows, in order. `room` is the bytes that may be held, where the stream is not."""
+        return reported(
+            self._pools(room // (2 * self.survey.row_bytes)), "groups", len(self.rows), self.stream.progress
+        )
+
+    def _pools(self, most_rows: int) -> Iterator[Pool]:
+        index, ends, start = KeyIndex(self.levels.keys), np.cumsum(self.rows), 0
+        quiet = replace(self.stream, progress=None)
+        while start < len(ends):
+            fitting = int(np.searchsorted(ends, ends[start] - self.rows[start] + most_rows, side="right"))
+            stop = len(ends) if self.stream.resident else max(fitting, start + 1)
+            pick = partial(_sorted_by_group, self.sieve, index, range(start, stop))
+            if self.stream.resident or fitting > start:
+                pieces = list(self.stream.map(partial(_held, pick, self.stream.resident), "grouping"))
+                for code in range(start, stop):
+                    yield self._pool(code, Stream(_joined(pieces, code - start), self.stream.workers))
+                del pieces
+            else:
+                yield self._pool(start, quiet.then(partial(_rows_of, pick)))
+            start = stop
+
+    def _pool(self, code: int, stream: Stream) -> Pool:
+        by, filtered = self.sieve.model.by, self.survey.findings.filtered
+        group = dict(zip(by, self.levels.value(code), strict=True))
+        if not filtered:
+            return Pool(stream, 0, group)
+        places = np.unravel_index(self.levels.keys[code], self.sieve.shapes[by])
+        stored = tuple(self.survey.dictionaries[name].series.item(int(i)) for name, i in zip(by, places, strict=True))
+        return Pool(stream, filtered[stored], group)
+
+
+def find_groups(survey: Survey, stream: Stream) -> Groups:
+    by = survey.loader.model.by
+    sieve = sieve_for(survey, (by,), by, weighed=False)
+    sieve = replace(sieve, model=replace(sieve.model, freq_weights=None, absorb=(), cluster=()))
+    census = take_census(stream, sieve)
+    if not census.rows:
+        raise no_rows(DroppedRows(survey.findings.filtered.total(), census.missing), census.missing_by_column)
+    tally = census.tallies[by]
+    if len(tally) > MOST_GROUPS:
+        raise InputError(f"--by {term_name(by)} makes {len(tally):,} groups; the limit is {MOST_GROUPS:,}.")
+    return Groups(survey, stream, sieve, census.levels(survey.dictionaries)[by], tally.counts, census.missing)
+
+
+def _sorted_by_group(sieve: Sieve, index: KeyIndex, wanted: range, batch: Batch) -> tuple[Batch, Ints]:
+    """The rows of the wanted groups, group by group, and where each group starts."""
+    batch = sieve.sift(batch)
+    codes = index(sieve.keys(batch, sieve.model.by))
+    inside = np.flatnonzero((codes >= wanted.start) & (codes < wanted.stop))
+    codes = codes[inside] - wanted.start
+    # NumPy sorts 16-bit keys by radix.
+    order = inside[np.argsort(codes.astype(np.uint16) if len(wanted) <= 2**16 else codes, kind="stable")]
+    starts = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=len(wanted)))])
+    return batch.take(order), starts
+
+
+def _rows_of(pick: partial[tuple[Batch, Ints]], batch: Batch) -> Batch:
+    return pick(batch)[0]
+
+
+def _held(pick: partial[tuple[Batch, Ints]], resident: bool, batch: Batch) -> tuple[Batch, Ints]:
+    """Rows picked from a batch that is not held are copied, so that the rest of it can go."""
+    picked, starts = pick(batch)
+    return picked if resident else _join([picked]), starts
+
+
+def _joined(pieces: Sequence[tuple[Batch, Ints]], group: int) -> list[Batch]:
+    batches, waiting, rows = [], [], 0
+    for batch, starts in pieces:
+        start, stop = starts[group : group + 2].tolist()
+        if stop > start:
+            waiting.append(batch.take(slice(start, stop)))
+            rows += stop - start
+        if rows >= JOINED_ROWS:
+            batches += waiting if len(waiting) == 1 else [_join(waiting)]
+            waiting, rows = [], 0
+    return [*batches, _join(waiting)] if waiting else batches
+
+
+def _join(batches: Sequence[Batch]) -> Batch:
+    return Batch(
+        {name: np.concatenate([batch.column(name) for batch in batches]) for name in batches[0].stored},
+        np.concatenate([batch.rows for batch in batches]),
+        {factor: np.concatenate([batch.codes[factor] for batch in batches]) for factor in batches[0].codes},
+    )

@@ -1,0 +1,160 @@
+"""Decide the rank, and bring the columns to a form whose cross-products keep their digits.
+
+Cross-products square the condition number. Where that would cost digits, each column is replaced by what the
+factors and the earlier columns leave of it, and the sums are taken again from the real rows. This is repeated
+Cholesky QR, in which a pivot too small to trust waits for the next round. The usual design needs no round at all.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Mask
+from fwl_cli.errors import NotEstimableError
+from fwl_cli.model import Term
+from fwl_cli.regression.blocks import Combination
+from fwl_cli.regression.cholesky import ordered_root
+from fwl_cli.regression.design import Roles
+from fwl_cli.regression.effects import Effects
+from fwl_cli.regression.sums import Sums
+
+MOST_CANCELLATION = 200.0  # of a column's norm; its square multiplies the rounding error of the cross-products
+TRUSTED_PIVOT = 1e-11
+MOST_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Why a column has no variation of its own."""
+
+    absorbed: bool  # the factors explain it alone
+    partners: tuple[int, ...]  # otherwise, the columns that weigh most in explaining it
+
+
+class Basis:
+    """The working columns: `transform`' times the dense ones, less the factors' effects.
+
+    The transform is upper triangular, so the controls span what they did. A treatment is changed only by controls
+    and earlier treatments, and an outcome only by controls.
+    """
+
+    def __init__(
+        self, roles: Roles, sums: Sums, grain: Floats, effects: Effects | None, resum: Callable[[Combination], Sums]
+    ) -> None:
+        """`grain` is the norm of the rounding error with which each dense column is stored."""
+        self.roles, self.grain, self.effects, self._resum = roles, grain, effects, resum
+        self.transform = np.eye(len(grain))
+        self.lost: dict[int, Loss] = {}
+        self._removed: Mapping[Term, Floats] = {}
+        self._adopt(sums)
+        self.dense_norms, self._first_within = self.norms, self.gram.diagonal()
+        self._settle()
+
+    def combine(self, weights: Floats) -> Combination:
+        """`weights` (k, columns) combine the working columns. The result acts on the dense ones."""
+        effects = self._elimination.effects(weights) if self._elimination else {}
+        for factor, removed in self._removed.items():
+            effects[factor] += removed @ weights.T
+        return Combination(weights @ self.transform.T, effects)
+
+    def originals(self, columns: Sequence[int]) -> Floats:
+        """The weights (k, k) that turn k working columns back into the dense ones, given the columns before them."""
+        return np.linalg.inv(self.transform[np.ix_(columns, columns)]).T.astype(float, copy=False)
+
+    def noise(self, weights: Floats) -> Floats:
+        """The norm below which each of k combinations, `weights` (k, columns), is rounding error."""
+        noise: Floats = np.abs(weights @ self.transform.T) @ self.grain + 1e-15 * np.abs(weights) @ self.effect_norms
+        return noise
+
+    def refine(self) -> None:
+        """Take one more round, because the real residuals showed that the sums were not exact enough."""
+        self._rebase(self._orthogonalise()[0])
+        self._settle()
+
+    def _adopt(self, sums: Sums) -> None:
+        self.norms = np.sqrt(sums.gram.diagonal())
+        self._elimination = self.effects.eliminate(sums.by_level, self.norms) if self.effects else None
+        self.gram = sums.gram - self._elimination.explained if self._elimination else sums.gram
+        self.effect_norms = np.zeros(len(self.norms))
+        if self.effects:
+            for factor, table in self._removed.items():
+                self.effect_norms += np.sqrt(self.effects.weights[factor] @ table**2)
+
+    def _rebase(self, step: Floats) -> None:
+        columns = self.combine(step.T)
+        self.transform, self._removed = columns.weights.T, columns.effects
+        self.transform[list(self.lost)] = 0
+        self._adopt(self._resum(columns))
+
+    def _settle(self) -> None:
+        for _ in range(MOST_ROUNDS):
+            step = self._next_step()
+            if step is None:
+                return
+            self._rebase(step)
+        raise NotEstimableError(
+            "No convergence: the regressors are too nearly collinear for their rank to be decided. "
+            "Centre the columns before taking powers or products of them, or leave some out."
+        )
+
+    def _next_step(self) -> Floats | None:
+        """Drop the dependent columns. Returns the change that the others need, if any."""
+        while True:
+            step, pivots = self._orthogonalise()
+            live = np.array(self.roles.all)
+            columns = step[:, live]
+            left = np.maximum(np.einsum("ij,ij->j", columns, self.gram @ columns), 0)
+            cancelled = self.norms**2 @ columns**2
+            dependent = live[np.sqrt(left + 1e-14 * cancelled) <= self.noise(columns.T)]
+            if not len(dependent):
+                return None if (cancelled <= MOST_CANCELLATION**2 * left).all() else step
+            for column in dependent.tolist():
+                self._drop(column, step[:, column])
+                if self.transform[column, self.roles.all].any():
+                    return self._unmix(column)
+                if pivots[column]:
+                    break  # The later columns were reduced by this one, so they are judged again.
+
+    def _orthogonalise(self) -> tuple[Floats, Mask]:
+        """The step that makes the columns orthogonal as far as the sums can tell, and the columns used as pivots."""
+        roles, width = self.roles, len(self.gram)
+        step, pivots, floor = np.zeros((width, width)), np.zeros(width, bool), TRUSTED_PIVOT * self.norms**2
+        z, rest = np.array(roles.controls, int), np.array(roles.all[len(roles.controls) :], int)
+        root, pivots[z] = ordered_root(self.gram[z[:, None], z], floor[z])
+        orthonormal = root[:, pivots[z]]
+        loadings = orthonormal.T @ self.gram[z[:, None], rest]
+        step[z[:, None], z], step[z[:, None], rest], step[rest, rest] = root, -orthonormal @ loadings, 1
+        left = self.gram[rest[:, None], rest] - loadings.T @ loadings
+        treatments, instruments = len(roles.treatments), len(roles.instruments)
+        for block in (slice(treatments), slice(treatments, treatments + instruments)):
+            if len(columns := rest[block]) > 1:
+                root, pivots[columns] = ordered_root(left[block, block], floor[columns])
+                step[:, columns] = step[:, columns] @ root
+        return step, pivots
+
+    def _drop(self, column: int, remainder: Floats) -> None:
+        shares = np.abs(self.transform @ remainder) * np.sqrt(np.maximum(self._first_within, 0))
+        own, shares[column], shares[0] = shares[column], 0, 0
+        partners = tuple(int(i) for i in np.argsort(-shares)[:3] if shares[i] > 1e-3 * own)
+        within = self._first_within[column]
+        absorbed = within <= max(1e-12 * self.dense_norms[column] ** 2, self.grain[column] ** 2) or not partners
+        self.lost[column] = Loss(bool(absorbed), () if absorbed else partners)
+        self.roles = self.roles.without([column])
+
+    def _unmix(self, column: int) -> Floats:
+        """The step that takes a dropped column back out of those that an earlier round reduced by it."""
+        live = self.roles.all
+        step = np.zeros_like(self.gram)
+        step[live, live] = 1
+        step[column, live] = -self.transform[column, live] / self.transform[column, column]
+        return step
+
+
+def grain_of(gram: Floats, centre: Floats, coarse: Mask) -> Floats:
+    """The norm of each dense column's rounding error. `coarse` marks those stored in single precision."""
+    centred = np.sqrt(gram.diagonal())
+    stored = np.sqrt(np.maximum(gram.diagonal() + centre * (2 * gram[0] + centre * gram[0, 0]), 0))
+    # Text files often hold 15 digits. That is allowed for, unless an offset would make it hide real variation.
+    double = np.clip(1e-7 * centred, 4e-16 * stored, 8e-15 * stored)
+    return np.where(coarse, 6e-8 * stored, double) + 4e-16 * centred

@@ -1,0 +1,68 @@
+"""Warnings: an estimate stands, but a reader should know this about it."""
+
+from collections.abc import Iterator, Mapping
+
+from fwl_cli.batch import Sample
+from fwl_cli.model import Caution, Fit, Model, term_name
+
+FEW_CLUSTERS = 20
+HIGH_VIF = 100
+WEAK_F = 10
+ROBUST_GAP = 0.1
+
+
+def sample_cautions(model: Model, sample: Sample, effective: Mapping[str, float]) -> Iterator[Caution]:
+    """`effective` is the effective number of each kind of cluster."""
+    for cluster in model.cluster:
+        name = term_name(cluster)
+        if effective[name] < FEW_CLUSTERS:
+            yield Caution(
+                "few_clusters",
+                f"The treatment's variation rests on about {effective[name]:.1f} of the "
+                f"{len(sample.factors[cluster]):,} clusters of '{name}'. With so few, the SE tends to be too small.",
+            )
+    for factor, count in sample.emptied.items():
+        yield Caution(
+            "missing_levels",
+            f"Missing values remove every row of {count:,} level{'s' * (count > 1)} of '{term_name(factor)}'.",
+        )
+    if model.absorb and model.se is None and not model.cluster:
+        yield Caution(
+            "unclustered_effects",
+            "The SE is classical, although rows that share a fixed effect often share errors too. "
+            f"Consider --cluster {term_name(model.absorb[0])}, or confirm with --se iid.",
+        )
+
+
+def fit_cautions(fit: Fit, hc1: Mapping[str, float], *, gave_way: bool) -> Iterator[Caution]:
+    """`hc1` holds the robust SEs, where no SE was chosen."""
+    if all(estimate.se == 0 for estimate in fit.fwl.values()):
+        yield Caution(
+            "exact_fit", f"The regressors explain '{fit.outcome}' exactly, so the SE is zero. Is it computed from them?"
+        )
+    vifs = {term: estimate.vif or 0 for term, estimate in fit.fwl.items()}
+    if vifs[worst := max(vifs, key=vifs.__getitem__)] > HIGH_VIF:
+        yield Caution(
+            "collinear_treatment",
+            f"'{worst}' is nearly collinear with the other regressors (VIF {vifs[worst]:,.0f}): "
+            f"the estimate rests on {100 / vifs[worst]:.2g}% of its variance.",
+        )
+    gaps = {term: abs(se / fit.fwl[term].se - 1) for term, se in hc1.items() if fit.fwl[term].se}
+    if gaps and gaps[worst := max(gaps, key=gaps.__getitem__)] > ROBUST_GAP:
+        yield Caution(
+            "robust_se_differs",
+            f"The HC1 SE of '{worst}' is {hc1[worst]:.4g}, against the classical {fit.fwl[worst].se:.4g}. "
+            "Choose with --se hc1 or --se iid.",
+        )
+    if gave_way:
+        yield Caution(
+            "multiway_not_positive",
+            "The multi-way clustered variance is not positive, so the largest one-way variance stands in for it.",
+        )
+    for term, stage in (fit.first_stage or {}).items():
+        if stage.f is not None and stage.f < WEAK_F:
+            advice = "Rely on the Anderson–Rubin set." if stage.anderson_rubin else "Its SE and interval can mislead."
+            yield Caution(
+                "weak_instruments",
+                f"The instruments for '{term}' are weak: the first-stage F is {stage.f:.3g}, below {WEAK_F}. {advice}",
+            )

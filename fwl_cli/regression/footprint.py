@@ -1,0 +1,51 @@
+"""The memory that a fit needs beside its batches."""
+
+import math
+from collections.abc import Collection, Mapping
+from itertools import combinations
+
+from fwl_cli.batch import factor_of, factors_of
+from fwl_cli.model import Model, Term
+from fwl_cli.regression.leverage import levels_to_invert
+from fwl_cli.regression.pairs import BYTES_PER_PAIR
+from fwl_cli.regression.variance import LEVERAGE_POWERS
+
+
+def footprint(model: Model, categories: Collection[str], sizes: Mapping[Term, int], threads: int) -> int:
+    """Bytes, without the tables of pairs, whose size only the first pass tells. `sizes` has each factor's levels."""
+
+    def count(terms: Collection[Term]) -> int:
+        return sum(sizes.get(factor_of(term, categories), 1) for term in terms)
+
+    factors = _effects(model, categories)
+    outcomes, targets = len(model.y), count(model.treat + model.instruments)
+    width = 1 + outcomes + targets + count([term for term in model.controls if term not in factors])
+    levels = [sizes[factor] for factor in factors]
+    # Two tables of sums while a round of refinement replaces one; effects and residual sums for both methods.
+    per_level = (3 if model.se_type in LEVERAGE_POWERS else 2) * width + 4 * (outcomes + targets) + 6
+    shown = width if model.show_controls else targets
+    scored = sum(sizes[term] for _, term in model.cluster_crossings) + 2 * sizes.get(model.periods, 0)
+    inverted = levels_to_invert(levels)
+    cells = (
+        (12 + 3 * threads) * width**2
+        + per_level * sum(levels)
+        + 8 * width * inverted
+        + (outcomes * (shown + 2 * targets) + targets + 4) * scored
+        + (6 * inverted**2 if model.se_type in LEVERAGE_POWERS else 0)
+    )
+    return 8 * cells
+
+
+def largest_footprint(
+    model: Model, categories: Collection[str], values: Mapping[str, int], rows: int, threads: int
+) -> int:
+    """An upper bound, pairs included, from the rows and each column's number of `values`."""
+    sizes = {f: min(rows, math.prod(values[name] for name in f)) for f in factors_of(model, categories)}
+    cells = [sizes[f] * sizes[g] for f, g in combinations(_effects(model, categories), 2)]
+    pairs = sum(8 * count if count <= 2 * rows else BYTES_PER_PAIR * rows for count in cells)
+    return footprint(model, categories, sizes, threads) + pairs
+
+
+def _effects(model: Model, categories: Collection[str]) -> list[Term]:
+    controls = [term for term in model.controls if factor_of(term, categories) == term and not model.show_controls]
+    return list(dict.fromkeys([*model.absorb, *controls]))

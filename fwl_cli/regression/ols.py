@@ -1,0 +1,32 @@
+"""The full regression: every regressor in one system."""
+
+import numpy as np
+
+from fwl_cli.regression.basis import Basis
+from fwl_cli.regression.cholesky import inverse
+from fwl_cli.regression.method import Method, Regression, Step, least_squares, project
+
+
+def full_regression(basis: Basis, name: str, *, with_controls: bool = False) -> Method:
+    """OLS, or two-stage least squares where there are instruments. It reports the treatments, or all regressors."""
+    roles, gram, each = basis.roles, basis.gram, np.eye(len(basis.gram))
+    first = len(roles.controls)
+    fitted = regressors = each[[*roles.controls, *roles.treatments]]
+    if roles.instruments:
+        exogenous = each[[*roles.controls, *roles.instruments]]
+        fitted = np.vstack([regressors[:first], project(gram, regressors[first:], exogenous)])
+    joint = least_squares(gram, each[list(roles.outcomes)], regressors, fitted)
+
+    if with_controls:
+        levers, coef, bread = fitted, joint.coef, joint.inverse
+    else:
+        # The treatments' rows of (X'X)⁻¹X' are all that their variance needs.
+        rows = joint.inverse[first:]
+        bread = rows[:, first:]
+        levers, coef = inverse(bread) @ rows @ fitted, joint.coef[first:]
+    steps = [
+        Step(name, levers, basis.combine(levers), residual=not with_controls),
+        Step(name, joint.residuals, basis.combine(joint.residuals)),
+    ]
+    formed = np.eye(len(levers) + len(roles.outcomes))
+    return Method(steps, {name: Regression(formed[: len(levers)], formed[len(levers) :], coef, bread)}, name)

@@ -1,0 +1,140 @@
+"""The weight in each pair of levels of two factors: the cross-product of their dummies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwl_cli.batch import Batch, Floats, Ints, distinct
+from fwl_cli.model import Allowance, Term, term_name
+from fwl_cli.regression.blocks import LevelSums
+
+Matrix = Any
+"""A NumPy array or a SciPy sparse array. SciPy is imported only for factors that need it."""
+Pair = tuple[Term, Term]
+"""The factor with more levels comes first."""
+BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
+
+
+@dataclass(frozen=True)
+class PairPiece:
+    rows: Ints
+    columns: Ints | None  # None where `weights` holds whole rows
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class PairPlan:
+    pair: Pair
+    shape: tuple[int, int]
+    dense: bool
+
+    def count(self, batch: Batch, weights: NDArray[Any] | None) -> PairPiece:
+        first, second, width = batch.codes[self.pair[0]], batch.codes[self.pair[1]], self.shape[1]
+        if not self.dense:
+            return _merged(np.multiply(first, width, dtype=np.int64) + second, weights, width)
+        levels, places = distinct(first)
+        cells = np.bincount(places * width + second, weights, len(levels) * width)
+        return PairPiece(levels, None, cells.reshape(-1, width).astype(float, copy=False))
+
+
+def _merged(keys: Ints, weights: NDArray[Any] | None, width: int) -> PairPiece:
+    if weights is None:
+        keys.sort()
+    else:
+        order = np.argsort(keys)
+        keys, weights = keys[order], weights[order]
+    fresh = np.ones(len(keys), bool)
+    fresh[1:] = keys[1:] != keys[:-1]
+    starts = np.flatnonzero(fresh)
+    totals = np.diff(starts, append=len(keys)) if weights is None else np.add.reduceat(weights, starts, dtype=float)
+    keys = keys[starts]
+    rows = keys // width
+    return PairPiece(rows.astype(np.int32), (keys - rows * width).astype(np.int32), totals.astype(float, copy=False))
+
+
+class PairCounts:
+    """Merges the batches' pieces, in memory that follows the number of occupied pairs."""
+
+    def __init__(self, plan: PairPlan, rows: int, memory: Allowance, reserved: int) -> None:
+        self.plan, self.rows, self.memory, self.reserved = plan, rows, memory, reserved
+        self.cells = LevelSums(*plan.shape) if plan.dense else None
+        self.pieces: list[PairPiece] = []
+        self.held = self.settled = self.seen = 0
+
+    def add(self, piece: PairPiece) -> None:
+        if self.cells:
+            self.cells.add(piece.rows, piece.weights)
+            return
+        self.pieces.append(piece)
+        self.held += len(piece.rows)
+        self.seen += len(piece.rows)
+        room = (self.memory.free - self.reserved) // BYTES_PER_PAIR
+        if self.held > min(max(2**24, 2 * self.settled), room):
+            matrix = self.result().tocoo()
+            self.pieces = [PairPiece(matrix.row, matrix.col, matrix.data)]
+            self.held = self.settled = matrix.nnz
+            if self.held > 0.9 * room:
+                expected = min(self.held * self.rows // self.seen, self.plan.shape[0] * self.plan.shape[1])
+                what = "The table of the pairs of " + " and ".join(f"'{term_name(f)}'" for f in self.plan.pair)
+                self.memory.require(self.reserved + expected * BYTES_PER_PAIR, what)
+
+    def result(self) -> Matrix:
+        if self.cells:
+            return self.cells.table
+        from scipy.sparse import csr_array
+
+        pieces, self.pieces = self.pieces, []
+        rows, columns, weights = (np.concatenate([getattr(p, name) for p in pieces]) for name in vars(pieces[0]))
+        del pieces
+        return csr_array((weights, (rows, columns)), shape=self.plan.shape)
+
+
+def largest_first(factors: Sequence[Term], sizes: Mapping[Term, int]) -> list[Term]:
+    return sorted(factors, key=lambda factor: -sizes[factor])
+
+
+def plan_pairs(
+    factors: Sequence[Term], sizes: Mapping[Term, int], rows: int, memory: Allowance, reserved: int
+) -> list[PairCounts]:
+    """`reserved` is the memory that the rest of the fit needs."""
+    most_cells = max(2**18, min(2 * rows, (memory.free - reserved) // 32))
+    plans = [
+        PairPlan((f, g), (sizes[f], sizes[g]), sizes[f] * sizes[g] <= most_cells)
+        for f, g in combinations(largest_first(factors, sizes), 2)
+    ]
+    reserved += sum(8 * plan.shape[0] * plan.shape[1] for plan in plans if plan.dense)
+    # The sparse tables share what is left.
+    sparse = max(1, sum(not plan.dense for plan in plans))
+    reserved += (memory.free - reserved) * (sparse - 1) // sparse
+    return [PairCounts(plan, rows, memory, reserved) for plan in plans]
+
+
+def as_dense(matrix: Matrix) -> Floats:
+    dense: Floats = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return dense
+
+
+def components(matrix: Matrix) -> int:
+    """The connected components of two factors' levels, where a row of data links its two levels."""
+    if isinstance(matrix, np.ndarray) and matrix[:1000].all(axis=1).any():
+        return 1
+    from scipy.sparse import coo_array, csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    def join(size: int, left: Ints, right: Ints) -> tuple[int, Ints]:
+        links = coo_array((np.ones(len(left), bool), (left, right)), shape=(size, size))
+        count, labels = connected_components(links, directed=False)
+        return int(count), labels
+
+    matrix = csr_array(matrix)
+    # Linking only each row's first and last column usually joins everything, at a fraction of the cost.
+    first, last = matrix.indices[matrix.indptr[:-1]], matrix.indices[matrix.indptr[1:] - 1]
+    count, labels = join(matrix.shape[1], first, last)
+    if count == 1:
+        return 1
+    left, right = np.repeat(labels[first], np.diff(matrix.indptr)), labels[matrix.indices]
+    return join(count, left[left != right], right[left != right])[0]

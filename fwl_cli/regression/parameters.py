@@ -1,0 +1,114 @@
+"""How many parameters the factors stand for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Mask
+from fwl_cli.errors import InputError
+from fwl_cli.model import Term, term_name
+from fwl_cli.regression.cholesky import ordered_root
+from fwl_cli.regression.design import Design
+from fwl_cli.regression.effects import Effects
+from fwl_cli.regression.pairs import Matrix, as_dense, components
+
+TESTED_LEVELS = 600  # controls with up to this many levels in all are tested dummy by dummy
+MOST_TESTED_LEVELS = 3000  # and up to this many, where connected components cannot give the count
+ABSORBED = "absorbed by the fixed effects"
+COLLINEAR = "collinear with other controls"
+
+
+@dataclass(frozen=True)
+class FactorCount:
+    total: int = 0  # the constant included
+    absorbed: Mapping[Term, int] = field(default_factory=dict)  # beyond the constant
+    dropped: Mapping[str, str] = field(default_factory=dict)  # redundant dummies of the controls, with the reason
+
+
+def count_factors(design: Design, effects: Effects) -> FactorCount:
+    """Absorbed factors follow `reghdfe`'s rule. Among the controls, every independent dummy counts."""
+    absorbed = [factor for factor in effects.weights if factor in design.model.absorb]
+    dropped = {term_name(factor): ABSORBED for factor in design.control_factors if factor in absorbed}
+    base, tested = _split(effects, absorbed, [factor for factor in design.control_factors if factor not in absorbed])
+    added = _by_components(effects, base)
+    by_rule = added if base == absorbed else _by_components(effects, absorbed)
+    if len(base) == 2 and (untested := [factor for factor in base if factor not in absorbed]):
+        later = max(untested, key=design.control_factors.index)
+        if redundant := sum(len(effects.weights[factor]) - 1 for factor in base) - sum(added.values()):
+            whole = redundant == len(effects.weights[later]) - 1
+            name = term_name(later) + ("" if whole else f" ({redundant:,} of its levels)")
+            dropped[name] = ABSORBED if absorbed else COLLINEAR
+    total = 1 + sum(added.values())
+    if tested:
+        dummies = [(f, code) for f in tested for code in range(len(effects.weights[f]))]
+        references = {(factor, 0 if factor in absorbed else design.reference_code(factor)) for factor in tested}
+        chosen = [i for i, dummy in enumerate(dummies) if dummy not in references]
+        stands, alone = _independent(effects, base, tested, chosen)
+        total += int(stands.sum())
+        for place in (p for p in np.flatnonzero(~stands).tolist() if dummies[chosen[p]][0] not in absorbed):
+            dropped[design.dummy_name(*dummies[chosen[place]])] = (
+                COLLINEAR if alone[place] or not absorbed else ABSORBED
+            )
+    return FactorCount(total, by_rule, dropped)
+
+
+def _split(effects: Effects, absorbed: list[Term], controls: list[Term]) -> tuple[list[Term], list[Term]]:
+    """The factors that are counted by their components, largest first, and those that are tested."""
+    sizes = {factor: len(weights) for factor, weights in effects.weights.items()}
+    if len(sizes) == 1:
+        return list(sizes), []
+    base, tested = set(absorbed), list(controls)
+    while len(base) < 2 and sum(sizes[factor] for factor in tested) > TESTED_LEVELS:
+        largest = max(tested, key=sizes.__getitem__)
+        base.add(largest)
+        tested.remove(largest)
+    beyond_two = sum(list(sizes.values())[2:])
+    if len(absorbed) <= 2 and sum(sizes[factor] for factor in tested) > max(TESTED_LEVELS, beyond_two):
+        # Two factors are counted exactly, whichever they are, so the largest two can be spared the test.
+        base = set(list(sizes)[:2])
+        tested = [factor for factor in (*absorbed, *controls) if factor not in base]
+    if sum(sizes[factor] for factor in tested) > MOST_TESTED_LEVELS:
+        names = " ".join(term_name(factor) for factor in sizes if factor in controls and sizes[factor] > 100)
+        raise InputError(
+            "The independent dummies of three large factors cannot be counted exactly, as --controls requires. "
+            f"Move them to --absorb: --absorb {names}"
+        )
+    return [factor for factor in sizes if factor in base], tested
+
+
+def _by_components(effects: Effects, factors: Sequence[Term]) -> dict[Term, int]:
+    """Exact for two factors, and an upper bound for more."""
+    return {
+        factor: len(effects.weights[factor])
+        - max((components(effects.pairs[e, factor]) for e in factors[:i]), default=1)
+        for i, factor in enumerate(factors)
+    }
+
+
+def _independent(
+    effects: Effects, base: Sequence[Term], tested: Sequence[Term], chosen: list[int]
+) -> tuple[Mask, Mask]:
+    """Which of the `chosen` dummies add to `base` and those before them, and which add to `base` alone."""
+    weights = np.concatenate([effects.weights[factor] for factor in tested])
+    total = effects.weights[tested[0]].sum()
+    gram: Floats = np.block(
+        [[np.diag(effects.weights[f]) if f == g else as_dense(effects.crossed(f, g)) for g in tested] for f in tested]
+    )
+    if base:
+        sums = {factor: _side_by_side([effects.crossed(factor, other) for other in tested]) for factor in base}
+        gram -= effects.among(base).eliminate(sums, np.sqrt(weights)).explained
+    else:
+        gram -= np.outer(weights, weights / total)
+    # Rounding error grows with the weight of all the levels that cancel a dummy, not with its own.
+    floor = np.clip(1e-13 * total, 1e-11 * weights, 1e-5 * weights)[chosen]
+    gram = gram[np.ix_(chosen, chosen)]
+    return ordered_root(gram, floor)[1], gram.diagonal() > floor
+
+
+def _side_by_side(blocks: Sequence[Matrix]) -> Matrix:
+    if all(isinstance(block, np.ndarray) for block in blocks):
+        return np.hstack(blocks)
+    from scipy.sparse import csr_array, hstack
+
+    return hstack([csr_array(block) for block in blocks], format="csr")

@@ -1,0 +1,104 @@
+"""Models that a sample cannot answer, each refused with its cause."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Floats, Ints, Sample, label
+from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.model import Model, Term, term_name
+from fwl_cli.regression.basis import Basis
+from fwl_cli.regression.design import Design
+from fwl_cli.regression.leverage import MOST_LEVELS, levels_to_invert
+from fwl_cli.regression.parameters import ABSORBED, COLLINEAR
+from fwl_cli.regression.variance import LEVERAGE_POWERS
+
+
+def check_variance(design: Design) -> None:
+    """What the chosen SE needs of the sample. It is known before any sums are taken."""
+    model, sample = design.model, design.sample
+    for cluster in model.cluster:
+        if len(sample.factors[cluster]) < 2:
+            raise NotEstimableError(
+                f"'{term_name(cluster)}' has a single cluster in the rows used, and a clustered SE needs at least two."
+            )
+    if model.periods and len(sample.factors[model.periods]) < sample.rows:
+        raise _repeated_period(model, sample)
+    inverted = levels_to_invert([len(sample.factors[factor]) for factor in design.factors])
+    if model.se_type in LEVERAGE_POWERS and inverted > MOST_LEVELS:
+        raise InputError(
+            f"--se {model.se_type} needs exact leverage, which is limited to {MOST_LEVELS:,} levels outside the "
+            f"largest factor; this model has {inverted:,}. Use --cluster, or --se hc1."
+        )
+
+
+def _repeated_period(model: Model, sample: Sample) -> InputError:
+    levels = sample.factors[model.periods]
+    counts = np.zeros(len(levels), int)
+    for found, repeats in sample.source.map(partial(_tally, model.periods), "periods"):
+        counts[found] += repeats
+    code = int((counts > 1).argmax())
+    place = ", ".join(f"{name} = {label(value)}" for name, value in zip(model.periods, levels.value(code), strict=True))
+    remedy = "Each period may occur once in a panel." if model.panel else "If these are panel data, add --panel COL."
+    return InputError(f"--time: a period repeats: {counts[code]:,} rows have {place}. {remedy}")
+
+
+def _tally(factor: Term, batch: Batch) -> tuple[Ints, Ints]:
+    return np.unique(batch.codes[factor], return_counts=True)
+
+
+class Losses:
+    """Words for the columns that the test of rank removed."""
+
+    def __init__(self, design: Design, basis: Basis, gram: Floats) -> None:
+        """`gram` holds the cross-products of the dense columns."""
+        self.design, self.basis = design, basis
+        self.variation = np.maximum(gram.diagonal() - gram[0] ** 2 / gram[0, 0], 0)
+
+    def among(self, columns: Sequence[int]) -> list[int]:
+        return [column for column in columns if column in self.basis.lost and column not in self.design.spare]
+
+    def reason(self, column: int) -> str:
+        """For a control or an instrument."""
+        if self._constant(column):
+            return "constant"
+        return ABSORBED if self.basis.lost[column].absorbed and self.design.model.absorb else COLLINEAR
+
+    def cause(self, column: int, role: str) -> str:
+        """For a treatment or an outcome."""
+        design, loss = self.design, self.basis.lost[column]
+        subject = f"The {role} '{design.names[column]}'"
+        if self._constant(column):
+            return f"{subject} is constant in the rows used."
+        if loss.absorbed:
+            factors = ", ".join(term_name(factor) for factor in design.factors)
+            verb = "absorbed by the fixed effects" if design.model.absorb else "explained exactly by the controls"
+            return f"{subject} is {verb} ({factors}): it has no variation within them."
+        partners = ", ".join(f"'{design.names[partner]}'" for partner in loss.partners)
+        others = "regressors" if set(loss.partners) & set(design.roles.treatments) else "controls"
+        return f"{subject} is explained exactly by the other {others}, above all {partners}. Leave one of them out."
+
+    def _constant(self, column: int) -> bool:
+        basis = self.basis
+        return bool(self.variation[column] <= basis.grain[column] ** 2 + 1e-14 * basis.dense_norms[column] ** 2)
+
+
+def check_identified(losses: Losses, parameters: int) -> None:
+    design, roles, n = losses.design, losses.basis.roles, losses.design.sample.n
+    lost = losses.among(design.roles.treatments)
+    first_stage = parameters + max(len(roles.instruments) - len(roles.treatments), 0)
+    if n <= first_stage:
+        counted = f" (--extra-df {design.model.extra_df} included)" if design.model.extra_df else ""
+        raise NotEstimableError(
+            f"No degrees of freedom are left: {n:,} row{'s' * (n > 1)} for at least {first_stage + len(lost):,} "
+            f"parameters{counted}. Use fewer controls, or more rows."
+        )
+    if lost or (design.roles.treatments and not roles.treatments):
+        raise NotEstimableError(losses.cause((lost or design.roles.treatments)[0], "treatment"))
+    if design.model.instruments and len(roles.instruments) < len(roles.treatments):
+        gone = [f"'{design.names[c]}' is {losses.reason(c)}" for c in losses.among(design.roles.instruments)]
+        raise NotEstimableError(
+            f"Too few instruments: {len(roles.instruments)} for {len(roles.treatments)} treatment "
+            f"term{'s' * (len(roles.treatments) > 1)}{''.join(f'; {text}' for text in gone)}. Add to --instruments."
+        )
