@@ -1,0 +1,159 @@
+import math
+import pickle
+from datetime import date, datetime
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fwl_cli.data.expressions import compile_sql, names_in, split_derive
+from fwl_cli.errors import InputError
+
+SINGLE = [float(np.float32(value)) for value in (0.1, 1.1, 3e20)]
+FRAME = pl.DataFrame(
+    {
+        "a": [7, -7, 2**62],
+        "b": [2, 4, 1],
+        "id": [2**53, 2**53 + 1, 3],
+        "huge": pl.Series([2**64 - 1, 2**64 - 2, 0], dtype=pl.UInt64),
+        "byte": pl.Series([-128, 127, 0], dtype=pl.Int8),
+        "count": pl.Series([0, 1, 255], dtype=pl.UInt8),
+        "f": [0.1, 1.1, None],
+        "single": pl.Series(SINGLE, dtype=pl.Float32),
+        "money": [Decimal("0.10"), Decimal("1.00"), Decimal("2.50")],
+        "flag": [True, False, True],
+        "s": ["x", "1", "2020-03-04"],
+        "iso": ["2020-03-04", "2021-01-02", None],
+        "day": [date(2019, 5, 1), date(2020, 1, 1), date(2021, 1, 1)],
+        "moment": [datetime(2020, 1, 1, 9), datetime(2020, 1, 1, 15), datetime(2021, 1, 1)],
+        "^a$": [10, 20, 30],
+        "*": [1, 2, 3],
+    }
+)
+
+
+def compiled(sql, option="--derive"):
+    return compile_sql(sql, option, {name: name.lower() for name in names_in(sql, option)}, FRAME.schema)
+
+
+def evaluate(sql):
+    return FRAME.with_columns(result=pickle.loads(pickle.dumps(compiled(sql))))["result"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("A / b", [3.5, -1.75, 2.0**62]),
+        ("1.0 / 3.0", [1 / 3] * 3),
+        ("b / 3.0", [2 / 3, 4 / 3, 1 / 3]),
+        ("b * 0.1", [0.2, 0.4, 0.1]),
+        ("money / 3", [0.1 / 3, 1 / 3, 2.5 / 3]),
+        ("a * a", [49, 49, 2**124]),
+        ("a * a * a", [343.0, -343.0, 2.0**186]),
+        ("a + a + a", [21, -21, 3 * 2**62]),
+        ("id * 1000 + b", [2**53 * 1000 + 2, (2**53 + 1) * 1000 + 4, 3001]),
+        ("byte * byte", [128**2, 127**2, 0]),
+        ("abs(byte)", [128, 127, 0]),
+        ("-count", [0, -1, -255]),
+        ("count - 1", [-1, 0, 254]),
+        ("coalesce(count, 0) + count", [0, 2, 510]),
+        ("(a > 0) - (b > 1)", [0, -1, 1]),
+        ("flag * 2.5", [2.5, 0.0, 2.5]),
+        ("flag / 2", [0.5, 0.0, 0.5]),
+        ("cast(b as int) * 2000000000", [4 * 10**9, 8 * 10**9, 2 * 10**9]),
+        ("power(b, 70)", [2.0**70, 2.0**140, 1.0]),
+        ("a % b", [1, -3, 0]),
+        ("single * single", [value * value for value in SINGLE]),
+        ("single + byte", [value + byte for value, byte in zip(SINGLE, [-128, 127, 0], strict=True)]),
+        ("single = 0.1", [True, False, False]),
+        ("single in (0.1, 1.1)", [True, True, False]),
+        ("f in (0.1, 2)", [True, False, None]),
+        ("b in (2.0, 1.5)", [True, False, False]),
+        ("b + 1 in (3, 2)", [True, False, True]),
+        ("id = 9007199254740993", [False, True, False]),
+        ("id in (9007199254740993, 3)", [False, True, True]),
+        ("id + 1 = 9007199254740993", [True, False, False]),
+        ("huge = 18446744073709551614", [False, True, False]),
+        ("huge in (18446744073709551614, 0)", [False, True, True]),
+        ("huge > -1", [True] * 3),
+        ("byte < 1000", [True] * 3),
+        ("case when flag then byte else 1000 end", [-128, 1000, 0]),
+        ("day >= '2020-01-01'", [False, True, True]),
+        ("day in ('2020-01-01', '2019-05-01')", [True, True, False]),
+        ("moment between '2020-01-01 12:00:00' and '2020-06-01'", [False, True, False]),
+        ("year(date(iso))", [2020, 2021, None]),
+        ("substr(s, b - 1, 1) || '!'", ["x!", "!", "!"]),
+        ('"^a$" + "*"', [11, 22, 33]),
+        (" + ".join(["b"] * 300), [600, 1200, 300]),
+        (" or ".join(f"b = {value}" for value in range(2, 200)), [True, True, False]),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
+)
+def test_values_are_those_of_exact_arithmetic(sql, expected):
+    assert evaluate(sql) == expected
+
+
+def test_functions_of_narrow_types_are_in_double_precision():
+    assert evaluate("ln(single)") == pytest.approx([math.log(value) for value in SINGLE], rel=1e-15)
+    assert evaluate("sqrt(count)") == pytest.approx([0, 1, math.sqrt(255)], rel=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        ("a - avg(a)", "own row"),
+        ("count(*)", "own row"),
+        ("sum(a) over (partition by b)", "own row"),
+        ("row_number() over ()", "own row"),
+        ("a in (select 1)", "own row"),
+        ("random()", "own row"),
+        ("columns('a')", "own row"),
+        ("a > 1 flag", "'flag' is left over"),
+        ("a > 1; b", "unexpected"),
+        ("a.b", "double quotes"),
+        ("", "empty"),
+        ("s > 1", "compare"),
+        ("a = '7'", "compare"),
+        ("s in (1, 2)", "is_in"),
+        ("sqrt(s)", "text"),
+        ("a and b", "conditions"),
+        ("day > 2019", "date"),
+        ("day > '01/02/2020'", "2020-01-31"),
+        ("nothing + 1", "no column 'nothing'"),
+        ("a * 1e999", "too large"),
+        ("a" + "-a" * 200, "too deeply"),
+        ("a" + " " * 10_000, "10,000"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_refusals_name_the_option_and_the_reason(sql, reason):
+    with pytest.raises(InputError, match=rf"^--derive.*{reason}"):
+        compiled(sql)
+
+
+def test_a_filter_must_be_a_condition():
+    with pytest.raises(InputError, match="not a condition"):
+        compiled("a + 1", "--where")
+
+
+def test_names_come_once_and_as_typed():
+    assert names_in("""Wage / "hours worked" > ln(Wage) and s = 'b'""", "--where") == ["Wage", "hours worked", "s"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("post=year >= 3", ("post", "year >= 3")),
+        (" log wage = a = 1 ", ("log wage", "a = 1")),
+        ('"a=""b" = 1', ('a="b', "1")),
+    ],
+)
+def test_a_derivation_splits_at_its_first_equals_sign(text, expected):
+    assert split_derive(text) == expected
+
+
+@pytest.mark.parametrize("text", ["ln(x)", " = 1", "x =", "x >= 1", "x == 1"])
+def test_a_derivation_needs_a_name_and_an_expression(text):
+    with pytest.raises(InputError, match="name = SQL"):
+        split_derive(text)
