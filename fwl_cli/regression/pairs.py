@@ -16,6 +16,7 @@ Matrix = Any
 """A NumPy array or a SciPy sparse array. SciPy is imported only for factors that need it."""
 Pair = tuple[Term, Term]
 """The factor with more levels comes first."""
+SMALL_CELLS = 2**18  # a table of pairs this small is dense, however few of its cells are occupied
 BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
 
 
@@ -101,7 +102,7 @@ def plan_pairs(
     factors: Sequence[Term], sizes: Mapping[Term, int], rows: int, memory: Allowance, reserved: int
 ) -> list[PairCounts]:
     """`reserved` is the memory that the rest of the fit needs."""
-    most_cells = max(2**18, min(2 * rows, (memory.free - reserved) // 32))
+    most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // 32))
     plans = [
         PairPlan((f, g), (sizes[f], sizes[g]), sizes[f] * sizes[g] <= most_cells)
         for f, g in combinations(largest_first(factors, sizes), 2)

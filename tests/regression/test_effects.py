@@ -1,0 +1,171 @@
+"""Fixed effects against dense dummies, through each solver."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.regression import pairs, parameters, reduced, refusals, solver
+from tests.frames import fit
+from tests.oracle import Dense, assert_matches, dummies, without_singletons
+
+N = 500
+
+
+def factors_for(shape, rng):
+    if shape == "chain":
+        first = np.arange(N) // 4
+        second = (np.arange(N) + 2) // 4
+    elif shape == "disconnected":
+        island = rng.integers(0, 4, N)
+        first, second = island * 30 + rng.integers(0, 30, N), island * 8 + rng.integers(0, 8, N)
+    else:
+        first, second = (rng.random(N) ** 3 * 150).astype(int), (rng.random(N) ** 2 * 60).astype(int)
+    return {"f0": first, "f1": second, "f2": rng.integers(0, 7, N), "f3": rng.integers(0, 3, N)}
+
+
+def draw(shape, seed):
+    rng = np.random.default_rng(seed)
+    d = factors_for(shape, rng)
+    effects = sum(rng.normal(size=f.max() + 1)[f] for f in d.values())
+    d |= {"a": rng.normal(size=N), "x": effects + rng.normal(size=N), "w": rng.lognormal(0, 1.5, N)}
+    return d | {"y": d["x"] + d["a"] + 3 * effects + rng.normal(size=N), "c": rng.integers(0, 30, N)}
+
+
+@pytest.fixture(params=["dense", "iteration", "implicit", "factorisation"])
+def each_solver(request, monkeypatch):
+    if request.param == "dense":
+        return
+    monkeypatch.setattr(solver, "DENSE_LEVELS", 0)
+    monkeypatch.setattr(reduced, "BAND_LEVELS", 16)
+    monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
+    if request.param == "factorisation":
+        monkeypatch.setattr(solver, "PATIENCE", 1)
+    else:
+        monkeypatch.setattr(solver.Solver, "_factorise", lambda *_: None)
+    if request.param == "implicit":
+        monkeypatch.setattr(solver, "BYTES_PER_ENTRY", 2**60)
+
+
+@pytest.mark.usefixtures("each_solver")
+@pytest.mark.parametrize("shape", ["unbalanced", "disconnected", "chain"])
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_absorbing_equals_dummies(shape, count):
+    d, names = draw(shape, count), [f"f{i}" for i in range(count)]
+    weighted, scale = count % 2 == 0, 1e12 if shape != "disconnected" else 1
+    d["y"] *= scale
+    found = fit(d, batch=97, held=count != 3, controls="a", absorb=names, se="hc3", weights="w" if weighted else None)
+    keep = without_singletons([d[name] for name in names])
+    d = {name: values[keep] for name, values in d.items()}
+    weights, effects = d["w"] if weighted else np.ones(keep.sum()), [dummies(d[name]) for name in names]
+    dense = Dense(d["y"], d["x"], [d["a"], *effects], weights)
+    assert_matches(found, dense, dense.vcov("hc3"), rtol=1e-8)
+    assert (found.n, found.dropped_rows.singleton) == (dense.n, N - dense.n)
+    assert found.parameters == dense.k if count <= 2 else found.parameters >= dense.k
+    spanned = np.column_stack(effects) * np.sqrt(weights)[:, None]
+    within = d["y"] * np.sqrt(weights) - spanned @ np.linalg.lstsq(spanned, d["y"] * np.sqrt(weights))[0]
+    assert found.within_r2 == pytest.approx(1 - np.sum(dense.residuals**2) / np.sum(within**2))
+
+
+@pytest.mark.usefixtures("each_solver")
+@pytest.mark.parametrize("shape", ["unbalanced", "disconnected", "chain"])
+@pytest.mark.parametrize("tested_levels", [600, 20])
+@pytest.mark.parametrize("absorb", ["", "f2", "f2 f3"])
+def test_categorical_controls_count_every_independent_dummy(shape, tested_levels, absorb, monkeypatch):
+    monkeypatch.setattr(parameters, "TESTED_LEVELS", tested_levels)
+    d = draw(shape, 1)
+    d["coarse"] = d["f0"] // 40
+    controls = [name for name in ("f1", "f0", "coarse", "f2") if name not in absorb]
+    found = fit(d, controls=controls, categorical=controls, absorb=absorb, weights="w", se="hc1")
+    dense = Dense(d["y"], d["x"], [dummies(d[name]) for name in controls + absorb.split()], d["w"])
+    assert_matches(found, dense, dense.vcov("hc1"), rtol=1e-8)
+    assert (found.n, found.parameters) == (N, dense.k)
+    assert "coarse=1" in found.dropped_controls
+
+
+def test_a_missing_part_of_a_combined_factor_is_a_missing_row():
+    d = draw("unbalanced", 2)
+    frame = pl.DataFrame(d).with_columns(pl.when(pl.int_range(N) % 11 > 0).then("f3").alias("f3"))
+    found = fit(frame, batch=64, absorb="f2:f3 c", se="iid")
+    d = {name: values[np.arange(N) % 11 > 0] for name, values in d.items()}
+    dense = Dense(d["y"], d["x"], [dummies(d["f2"], d["f3"]), dummies(d["c"])])
+    assert_matches(found, dense, dense.vcov("iid"))
+    assert found.missing_by_column == {"f3": 46}
+
+
+def test_singletons_go_one_after_another_but_a_repeated_row_is_none():
+    d = draw("chain", 3)
+    tail = np.arange(20)
+    d["f0"][-20:], d["f1"][-20:] = 1000 + tail // 2, 1000 + (tail + 1) // 2
+    assert fit(d, absorb="f0 f1").dropped_rows.singleton == N - without_singletons([d["f0"], d["f1"]]).sum() >= 20
+    d["f"] = np.where(np.isin(np.arange(N), [N - 20, N - 1]), 3, 1)
+    repeated = {name: np.repeat(values, d["f"]) for name, values in d.items()}
+    counted = fit(d, absorb="f0 f1", freq_weights="f", se="hc1")
+    assert counted.n == without_singletons([repeated["f0"], repeated["f1"]]).sum() > N - 10
+    assert counted.fwl["x"].se == pytest.approx(fit(repeated, absorb="f0 f1", se="hc1").fwl["x"].se)
+
+
+@pytest.mark.parametrize("batch", [7, 1000])
+def test_a_factor_nested_in_a_cluster_adds_nothing_to_its_correction(batch):
+    d = draw("chain", 4)
+    d["state"] = d["f0"] // 5
+    dense = Dense(d["y"], d["x"], [dummies(d["f0"]), dummies(d["f2"])])
+    assert_matches(fit(d, batch=batch, absorb="f0 f2", cluster="state"), dense, dense.clustered([d["state"]], k=8))
+    d["state"][139] += 1  # the last row of its batch, and of its level
+    assert_matches(fit(d, batch=batch, absorb="f0 f2", cluster="state"), dense, dense.clustered([d["state"]]))
+
+
+@pytest.mark.usefixtures("each_solver")
+def test_what_the_effects_absorb():
+    d = draw("chain", 5)
+    d["size"] = 1e6 * np.sin(d["f0"]) + np.cos(d["f1"])
+    found = fit(d, controls="size a", absorb="f0 f1", keep_singletons=True)
+    dense = Dense(d["y"], d["x"], [d["a"], dummies(d["f0"]), dummies(d["f1"])])
+    assert_matches(found, dense, dense.vcov("iid"))
+    assert found.dropped_controls == {"size": "absorbed by the fixed effects"}
+    with pytest.raises(NotEstimableError, match="'size' is absorbed"):
+        fit(d, treat="size", absorb="f0 f1")
+
+
+@pytest.mark.usefixtures("each_solver")
+def test_effects_that_dwarf_the_signal_cost_no_digits():
+    d = draw("disconnected", 6)
+    d |= {name: np.round(d[name] * 256) / 256 for name in "xy"}
+    dense = Dense(d["y"], d["x"], [dummies(d["f0"]), dummies(d["f1"])])
+    d |= {name: d[name] + 2.0**22 * (d["f0"] % 7 - d["f1"]) for name in "xy"}
+    assert_matches(fit(d, absorb="f0 f1", keep_singletons=True, se="hc1"), dense, dense.vcov("hc1"), rtol=1e-7)
+
+
+def test_a_solver_that_stops_early_gives_no_number(monkeypatch):
+    for name, value in (("DENSE_LEVELS", 0), ("PATIENCE", 1), ("MOST_ITERATIONS", 1), ("BYTES_PER_ENTRY", 2**60)):
+        monkeypatch.setattr(solver, name, value)
+    with pytest.raises(NotEstimableError, match="No convergence"):
+        fit(draw("chain", 7), absorb="f0 f1")
+
+
+def test_limits_name_the_alternative(monkeypatch):
+    monkeypatch.setattr(refusals, "MOST_LEVELS", 10)
+    monkeypatch.setattr(parameters, "TESTED_LEVELS", 5)
+    monkeypatch.setattr(parameters, "MOST_TESTED_LEVELS", 10)
+    d = draw("unbalanced", 8)
+    with pytest.raises(InputError, match="--se hc1"):
+        fit(d, absorb="f0 f1", se="hc2")
+    with pytest.raises(InputError, match="--absorb"):
+        fit(d, controls="f0 f1 c", categorical="f0 f1 c")
+
+
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+def test_long_blocks_with_runs_or_scattered_text_levels(order):
+    rng, n = np.random.default_rng(9), 60_000
+    d = {"id": np.arange(n) // 4 * 3, "t": np.arange(n) % 4, "x": rng.normal(size=n)}
+    d["y"] = d["x"] + np.sin(d["id"]) + d["t"] + rng.normal(size=n)
+    frame = pl.DataFrame(d)
+    if order == "shuffled":
+        frame = frame.sample(fraction=1, shuffle=True, seed=1).with_columns(pl.col("id").cast(pl.String))
+    found = fit(frame, batch=9_001, absorb="id t", cluster="id").fwl["x"]
+    # In a balanced panel, two-way demeaning has a closed form.
+    x, y = (v - v.mean(axis=0) - v.mean(axis=1)[:, None] + v.mean() for v in (d[k].reshape(-1, 4) for k in "xy"))
+    coef = (x * y).sum() / (x * x).sum()
+    scores = (x * (y - coef * x)).sum(axis=1)
+    assert found.coef == pytest.approx(coef, rel=1e-11)
+    assert found.se**2 == pytest.approx(scores @ scores / (x * x).sum() ** 2 * 15_000 / 14_999 * (n - 1) / (n - 5))

@@ -1,0 +1,87 @@
+"""Many fits from one read, each equal to the one run alone."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fwl_cli import pipeline
+from fwl_cli.errors import InputError
+from fwl_cli.model import DroppedRows
+from tests.frames import fit, reading, request_for, run
+from tests.oracle import dummies
+
+
+def draw(n=600):
+    rng = np.random.default_rng(0)
+    d = {name: rng.normal(size=n) for name in ("y", "y2", "y3", "x", "a")}
+    d |= {"g": rng.choice(list("pqr"), n), "k": rng.integers(9, 11, n), "f": rng.integers(0, 40, n)}
+    d["y2"][::7], d["a"][::13] = np.nan, np.nan
+    return pl.DataFrame(d | {"w": rng.integers(0, 5, n)})
+
+
+def assert_same(found, alone):
+    assert (found.n, found.df, found.dropped_rows) == (alone.n, alone.df, alone.dropped_rows)
+    assert (found.missing_by_column, found.absorbed) == (alone.missing_by_column, alone.absorbed)
+    assert vars(found.fwl["x"]) == pytest.approx(vars(alone.fwl["x"]), rel=1e-10)
+
+
+OPTIONS = {"controls": "a", "absorb": "f", "cluster": "f", "weights": "w", "where": ["x > -1.5"]}
+
+
+@pytest.mark.parametrize("rows_held", [None, 0, 450])
+def test_each_group_and_outcome_equals_its_own_run(rows_held, monkeypatch):
+    frame = draw()
+    with reading(frame, 77, held=rows_held is None):
+        with pipeline.open_run(request_for("frame", y="y y2 y3", treat="x", by="g k", **OPTIONS)) as opened:
+            monkeypatch.setattr(opened, "_room", (rows_held or 0) * opened.survey.row_bytes)
+            fits = opened.result(opened.samples()).fits
+    expected = [(g, k, y) for g in "pqr" for k in (9, 10) for y in ("y", "y2", "y3")]
+    assert [(f.group["g"], f.group["k"], f.outcome) for f in fits] == expected
+    for found in fits:
+        assert_same(found, fit(frame.filter(**found.group), y=found.outcome, **OPTIONS))
+
+
+def test_one_failure_leaves_the_other_fits():
+    frame = draw().with_columns(x=pl.when(pl.col("g") == "q").then(1.0).otherwise("x"), y3=pl.col("y3") * 0)
+    result = run(frame, y="y y3", by="g")
+    assert [(f.group["g"], f.outcome) for f in result.fits] == [("p", "y"), ("r", "y")]
+    failed = [(f.group["g"], f.outcome) for f in result.failures]
+    assert failed == [("p", "y3"), ("q", "y"), ("q", "y3"), ("r", "y3")]
+    assert all("constant" in failure.message for failure in result.failures)
+
+
+def test_rows_without_a_group_are_reported():
+    frame = draw().with_columns(pl.when(pl.col("g") != "r").then("g").alias("g"))
+    fits = run(frame, by="g", se="iid").fits
+    assert [[w.code for w in found.warnings] for found in fits] == [["missing_group"]] * 2
+
+
+def test_rows_are_dropped_in_the_order_of_the_rules():
+    frame = draw()
+    passes = frame.filter(pl.col("x") > -1.5)
+    complete = passes.filter(pl.col("a").is_not_nan())
+    expected = DroppedRows(600 - len(passes), len(passes) - len(complete), (complete["w"] == 0).sum(), 0)
+    assert fit(frame, batch=50, **OPTIONS).dropped_rows == expected
+
+
+def test_residuals_stream_with_their_row_numbers():
+    frame = draw()
+    request = request_for("frame", y="y y2", treat="x", controls="a g", where=["x > -1"])
+    with reading(frame, 50), pipeline.open_run(request) as opened:
+        (outcome,) = opened.samples(shared=True)
+        rows, values = (np.concatenate(pieces, axis=-1) for pieces in zip(*outcome.fitted.residuals(), strict=True))
+    used = frame.with_row_index().filter(pl.col("x") > -1).drop_nans()
+    controls, columns = np.column_stack([used["a"], dummies(used["g"])]), used["y", "y2", "x"].to_numpy()
+    assert rows.tolist() == used["index"].to_list()
+    np.testing.assert_allclose(values.T, columns - controls @ np.linalg.lstsq(controls, columns)[0], atol=1e-12)
+
+
+def test_a_model_beyond_the_memory_cap_is_refused_with_its_need():
+    frame = pl.DataFrame({"y": np.sin(np.arange(9000)), "x": np.arange(9000) % 3000})
+    request = request_for("frame", y="y", treat="x", categorical="x", memory=400 * 2**20)
+    with reading(frame), pytest.raises(InputError, match=r"needs about [\d,]+ MB .* may use 400 MB"):
+        pipeline.run(request)
+    with pytest.raises(InputError, match="--memory"):
+        pipeline.run(replace(request, memory=2**20))
