@@ -33,10 +33,10 @@ OPTIONS = {"controls": "a", "absorb": "f", "cluster": "f", "weights": "w", "wher
 @pytest.mark.parametrize("rows_held", [None, 0, 450])
 def test_each_group_and_outcome_equals_its_own_run(rows_held, monkeypatch):
     frame = draw()
-    with reading(frame, 77, held=rows_held is None):
-        with pipeline.open_run(request_for("frame", y="y y2 y3", treat="x", by="g k", **OPTIONS)) as opened:
-            monkeypatch.setattr(opened, "_room", (rows_held or 0) * opened.survey.row_bytes)
-            fits = opened.result(opened.samples()).fits
+    request = request_for("frame", y="y y2 y3", treat="x", by="g k", **OPTIONS)
+    with reading(frame, 77, held=rows_held is None), pipeline.open_run(request) as opened:
+        monkeypatch.setattr(opened, "_room", (rows_held or 0) * opened.survey.row_bytes)
+        fits = opened.result(opened.samples()).fits
     expected = [(g, k, y) for g in "pqr" for k in (9, 10) for y in ("y", "y2", "y3")]
     assert [(f.group["g"], f.group["k"], f.outcome) for f in fits] == expected
     for found in fits:

@@ -63,7 +63,7 @@ class KeyIndex:
     def __call__(self, keys: NDArray[Any]) -> Ints:
         if self.low is not None and self.span == len(self.table):
             offsets = np.subtract(keys, self.low, dtype=np.intp) if self.low else keys
-            return offsets.astype(np.int32, copy=False)
+            return np.asarray(offsets, np.int32)
         if self.low is not None and self.places is not None:
             return self.places.take(np.subtract(keys, self.low, dtype=np.intp), mode="clip")
         # A search for sorted keys stays in the cache.

@@ -33,7 +33,7 @@ def singleton_rule(stream: Stream, sieve: Sieve, census: Census) -> Callable[[Ba
 
 
 def _code_sums(factors: Sequence[Term], batch: Batch) -> list[tuple[Ints, Ints]]:
-    pieces = []
+    pieces: list[tuple[Ints, Ints]] = []
     for factor in factors:
         levels, places = distinct(batch.codes[factor])
         sums = [np.bincount(places, batch.codes[other], len(levels)) for other in factors]
@@ -55,7 +55,7 @@ def _peel(counts: Sequence[Ints], sums: Sequence[Ints]) -> None:
             for g, levels in enumerate(rows):
                 if g != f and len(levels):
                     np.subtract.at(counts[g], levels, 1)
-                    np.subtract.at(sums[g], (slice(None), levels), rows)
+                    np.subtract.at(sums[g].T, levels, rows.T)
                     waiting[g].append(levels)
 
 

@@ -95,7 +95,8 @@ class Measures:
 
 def _allowed(basis: Basis, weights: Floats, squares: Floats) -> Floats:
     rounding = SUMS_ERROR * basis.norms + 4e-15 * (basis.dense_norms @ np.abs(basis.transform) + basis.effect_norms)
-    return TOLERANCE * np.sqrt(squares) + np.abs(weights) @ rounding
+    allowed: Floats = TOLERANCE * np.sqrt(squares) + np.abs(weights) @ rounding
+    return allowed
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _products(left: Floats, right: Floats, shape: tuple[int, ...]) -> Floats:
     terms, outcomes = shape
     first, second = (scores.reshape(-1, outcomes, terms) for scores in (left, right))
     if terms == 1:
-        return np.einsum("lot,lou->otu", first, second).astype(float, copy=False)
+        return np.asarray(np.einsum("lot,lou->otu", first, second))
     return np.array([first[:, i].T @ second[:, i] for i in range(outcomes)])
 
 
