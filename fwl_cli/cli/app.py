@@ -11,19 +11,24 @@ import typer
 
 from fwl_cli.cli import exits
 from fwl_cli.cli.command import Command, Group
+from fwl_cli.cli.signals import unwind_on_signals
+from fwl_cli.cli.streams import prepare_streams
 
 # Each names a module of this package and the function in it. Such a module imports Polars and NumPy only
 # inside that function, so that help and completion stay quick.
 COMMANDS = (
     "fit",
+    "check",
     "table",
+    "simulate",
 )  # fmt: skip
 
 
 def main() -> NoReturn:
     # Imports make many objects and no garbage, and the default threshold would search them all again and again.
     gc.set_threshold(200_000)
-    exits.prepare_process()
+    unwind_on_signals()
+    prepare_streams()
     exits.leave(run(sys.argv[1:]))
 
 

@@ -215,6 +215,8 @@ class _Rewriter:
         node = _balanced(node)
         operation, slots = _operation(node), _slots(node)
         operands, largest = _prepare(operation, [self.rewrite(holder[key]) for holder, key in slots])
+        if operation == "Div":
+            operands[1] = _divisor(*operands)
         for (holder, key), operand in zip(slots, operands, strict=True):
             holder[key] = operand.node
         if operation == "Strptime":
@@ -270,6 +272,15 @@ def _prepare(operation: str, operands: list[_Typed]) -> tuple[list[_Typed], int 
 
 def _all_numbers(operands: list[_Typed]) -> bool:
     return all(each.dtype.is_float() or each.largest is not None for each in operands)
+
+
+def _divisor(dividend: _Typed, divisor: _Typed) -> _Typed:
+    """A constant divisor as a column. Polars would multiply by its reciprocal, which makes floor(49 / 49) zero."""
+    column = next((node for node in _walk(dividend.node) if "Column" in node), None)
+    if column is None or divisor.dtype != pl.Float64 or any("Column" in node for node in _walk(divisor.node)):
+        return divisor
+    zeros = _expression(column).is_null().cast(pl.Float64) * 0
+    return _Typed(_node(zeros + _expression(divisor.node)), divisor.dtype)
 
 
 def _comparable(operand: _Typed, other: _Typed) -> _Typed:
