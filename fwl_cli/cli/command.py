@@ -1,6 +1,6 @@
 """The class of every command: lists with spaces, quick conversion of values, and help in sections."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup, TyperOption
@@ -17,7 +17,7 @@ class Command(TyperCommand):
         convert_directly(self.get_params(ctx))
         options = {flag: p for p in self.get_params(ctx) if isinstance(p, TyperOption) for flag in p.opts}
         try:
-            args = list(_one_flag_a_value(args, options))
+            args = _arrange(args, options, [p for p in self.get_params(ctx) if not isinstance(p, TyperOption)])
         except InputError:
             if not ctx.resilient_parsing:  # Completion sees unfinished lines.
                 raise
@@ -36,26 +36,46 @@ class Group(TyperGroup):
         _write_help(self, ctx, formatter)
 
 
-def _one_flag_a_value(args: list[str], options: Mapping[str, TyperOption]) -> Iterator[str]:
+def _arrange(args: list[str], options: Mapping[str, TyperOption], arguments: Sequence[Any]) -> list[str]:
     """Rewrite `--y a b` as `--y a --y b`, and refuse what the parser would silently misread."""
     end = args.index("--") if "--" in args else len(args)
+    arranged: list[str] = []
+    loose: list[tuple[str, str]] = []  # Each word that no option takes, with the flag before it.
     chosen: dict[str | None, str] = {}
     for head, words in _runs(args[:end], options):
         flag, equals, attached = head.partition("=")
         option = options.get(flag)
+        if head and option is None:
+            return args  # The parser refuses it, and suggests the nearest option.
         if option is None or option.is_flag:
-            yield from [head, *words] if head else words
+            arranged += [head, *words] if head else words
+            loose += [("", word) for word in words]
             continue
         values = [attached, *words] if equals else words
         if not values:
-            raise InputError(f"{flag} needs a value")
+            raise InputError(f"{flag} needs a value.")
         if not option.multiple and chosen.setdefault(option.name, values[0]) != values[0]:
-            raise InputError(f"{flag} is given twice, as {chosen[option.name]!r} and {values[0]!r}; keep one")
+            raise InputError(f"{flag} is given twice, as {chosen[option.name]!r} and {values[0]!r}. Keep one.")
         count = len(values) if option.multiple and (option.metavar or "").endswith(LIST_MARK) else 1
-        for value in values[:count]:
-            yield from (flag, value)
-        yield from values[count:]
-    yield from args[end:]
+        arranged += [word for value in values[:count] for word in (flag, value)] + values[count:]
+        loose += [(flag, word) for word in values[count:]]
+    if not {"-h", "--help"} & set(arranged):
+        _count_arguments(loose + [("", word) for word in args[end + 1 :]], arguments)
+    return arranged + args[end:]
+
+
+def _count_arguments(loose: Sequence[tuple[str, str]], arguments: Sequence[Any]) -> None:
+    """Typer would refuse these too, but without saying why they happen."""
+    if not loose and arguments and arguments[0].required:
+        raise InputError(
+            f"{arguments[0].metavar or arguments[0].name.upper()} is missing. It comes before the options."
+        )
+    # A word such as -oPATH may be a short option, which is for the parser to judge.
+    words = [(flag, word) for flag, word in loose if word == "-" or not word.startswith("-")]
+    if len(words) > len(arguments) and all(argument.nargs == 1 for argument in arguments):
+        flag, word = words[len(arguments)]
+        fact = f"{flag} takes one value, so {word!r} is left over" if flag else f"{word!r} is one argument too many"
+        raise InputError(f"{fact}. Put quotes round a value with spaces, or a glob.")
 
 
 def _runs(args: list[str], options: Mapping[str, TyperOption]) -> list[tuple[str, list[str]]]:

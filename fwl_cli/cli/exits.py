@@ -1,7 +1,6 @@
 """How a run ends: every error becomes one message and an exit code."""
 
 import atexit
-import io
 import os
 import signal
 import sys
@@ -11,20 +10,13 @@ from typing import NoReturn
 
 import typer
 
+from fwl_cli.cli.signals import Terminated
 from fwl_cli.cli.streams import tell
 from fwl_cli.diagnostics.faults import as_fwl_error
 from fwl_cli.errors import FwlError, InputError
 
-# What a shell reports for a process that the signal ended.
-INTERRUPTED = 128 + signal.SIGINT
-PIPE_CLOSED = 128 + 13
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM or SIGHUP, which unwind as Ctrl-C does, so that temporary files go."""
-
-    def __init__(self, number: int) -> None:
-        self.exit_code = 128 + number
+_SIGNALLED = 128  # plus the signal's number, as a shell reports it
+_SIGPIPE = 13
 
 
 def exit_code(action: Callable[[], None]) -> int:
@@ -32,9 +24,9 @@ def exit_code(action: Callable[[], None]) -> int:
         code = _own_code(action)
         sys.stdout.flush()
     except BrokenPipeError:
-        return PIPE_CLOSED
+        return _SIGNALLED + _SIGPIPE
     except KeyboardInterrupt as interrupt:
-        return interrupt.exit_code if isinstance(interrupt, Terminated) else INTERRUPTED
+        return _SIGNALLED + (interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT)
     except typer.TyperException as error:
         _tell_usage(error)
         return InputError.exit_code
@@ -63,26 +55,6 @@ def _tell_usage(error: typer.TyperException) -> None:
         tell(message)
     else:
         tell(f"error: {message}" + (f"\nSee '{context.command_path} --help'." if context else ""))
-
-
-def prepare_process() -> None:
-    """Make signals unwind, and make the standard streams safe to write any name to."""
-    for name in ("SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) == signal.SIG_DFL:  # Under `nohup`, SIGHUP stays ignored.
-            signal.signal(number, _terminate)
-    if sys.stderr is None:
-        sys.stderr = io.StringIO()
-    if sys.stdout is None:
-        tell("error: standard output is closed")
-        os._exit(InputError.exit_code)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A file or a pipe gets UTF-8 in every locale.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
-
-
-def _terminate(number: int, _frame: object) -> NoReturn:
-    raise Terminated(number)
 
 
 def leave(code: int) -> NoReturn:

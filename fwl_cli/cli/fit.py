@@ -29,10 +29,10 @@ def fit(
       fwl fit sales.csv --derive 'lq = ln(units)' --y lq --treat price \\
           --controls 'promo_*' --where 'units > 0' --by region --format csv
     """
-    from fwl_cli import pipeline
+    from fwl_cli.pipeline import run
 
     with progress_bar() as progress:
-        result = pipeline.run(request, progress)
+        result = run(request, progress)
     _print(result, format)
     conclude(result)
 

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fwl_cli.diagnostics.settings import build_reading, build_request, parse_size
+from fwl_cli.diagnostics.settings import build, build_request, parse_size
 from fwl_cli.model import Reading, Request, SeChoice
 
 CommandFunction = Callable[..., None]
@@ -104,7 +104,7 @@ def takes_request(
 def takes_reading(command: CommandFunction) -> CommandFunction:
     """Give a command FILE and the reading options, in its parameters `file` and `reading`."""
     shared = _parameters({field.name for field in fields(Reading)}, {"file"})
-    return _extend(command, shared, lambda values: {"file": values["file"], "reading": build_reading(values)})
+    return _extend(command, shared, lambda values: {"file": values["file"], "reading": build(Reading, values)})
 
 
 def _parameters(names: Collection[str], required: Collection[str]) -> list[inspect.Parameter]:

@@ -1,5 +1,6 @@
 """Results to standard output; everything else to standard error."""
 
+import io
 import os
 import shutil
 import sys
@@ -11,23 +12,34 @@ from fwl_cli.report.escape import plain
 from fwl_cli.report.latex import to_latex
 from fwl_cli.report.layout import Block
 from fwl_cli.report.markdown import to_markdown
-from fwl_cli.report.terminal import to_terminal
+from fwl_cli.report.terminal import WIDTH, to_terminal
 
 _TERMINAL_WIDTHS = (50, 120)
 
 
-def show(blocks: Sequence[Block], format: str = "table") -> None:
-    """Write a report as `table`, `markdown` or `latex`."""
+def prepare_streams() -> None:
+    """Give a file or pipe UTF-8 in every locale, and a buffer: without one, Python ignores a partial write."""
+    if sys.stdout is None:  # Closed. Take its number before a file does, with a descriptor that refuses writing.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 1)
+    if sys.stderr is None:
+        sys.stderr = io.StringIO()
+    encoding = sys.stdout.encoding if os.isatty(1) else "utf-8"
+    sys.stdout = os.fdopen(1, "w", encoding=encoding, errors="backslashreplace", closefd=False)
+
+
+def show(blocks: Sequence[Block], format: str = "table", *, wrap: bool = True) -> None:
+    """Write a report as `table`, `markdown` or `latex`. Without `wrap`, each line stays whole, for grep and logs."""
     if not blocks:
         return
     if format != "table":
         emit({"markdown": to_markdown, "latex": to_latex}[format](blocks))
-    elif sys.stdout.isatty():
+        return
+    width, colour = WIDTH, False
+    if sys.stdout.isatty():
         least, most = _TERMINAL_WIDTHS
+        width = min(max(shutil.get_terminal_size().columns, least), most)
         colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        emit(to_terminal(blocks, min(max(shutil.get_terminal_size().columns, least), most), colour))
-    else:
-        emit(to_terminal(blocks))
+    emit(to_terminal(blocks, width if wrap else sys.maxsize, colour))
 
 
 def emit(text: str) -> None:

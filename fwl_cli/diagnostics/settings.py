@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar
 
 from fwl_cli.model import Reading, Request
+
+Record = TypeVar("Record")
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([KMGT])I?)?B?")
 
@@ -18,13 +19,10 @@ def parse_size(text: str) -> int:
 
 
 def build_request(values: Mapping[str, Any]) -> Request:
-    return Request(**_fields_of(Request, values), reading=build_reading(values))
+    return build(Request, {**values, "reading": build(Reading, values)})
 
 
-def build_reading(values: Mapping[str, Any]) -> Reading:
-    return Reading(**_fields_of(Reading, values))
-
-
-def _fields_of(record: type[Request | Reading], values: Mapping[str, Any]) -> dict[str, Any]:
-    given = {field.name: values[field.name] for field in fields(record) if field.name in values}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+def build(record: type[Record], values: Mapping[str, Any]) -> Record:
+    """The record, from those of `values` that are its fields."""
+    given = {name: values[name] for name in record.__annotations__ if name in values}
+    return record(**{name: tuple(value) if isinstance(value, list) else value for name, value in given.items()})

@@ -20,16 +20,18 @@ from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.notices import group_label
 
 _MOST_TERMS_IN_FULL = 3
+_ROOM = 49  # What 80 columns leave for the figures, beside the labels, the gaps and the times.
 _SHARED_STAGES = {"read": "reading", "sums": "cross-products", "effects": "fixed effects", "residuals": "residuals"}
 
 
 def comparison(model: Model, fit: Fit) -> list[Block]:
     blocks: list[Block] = [list(_heading(model, fit))]
     if len(fit.fwl) <= _MOST_TERMS_IN_FULL:
-        blocks.append(_methods(model, fit))
+        grids = [_methods(model, fit)]
     else:
-        blocks += [_estimates("term (FWL)", fit.fwl, model.level), _methods_by_term(model, fit)]
-    blocks.append([*_findings(model, fit), *_first_stage(model, fit), *_diagnostics(fit), *_timings(model, fit)])
+        grids = [_estimates("term (FWL)", fit.fwl, model.level), _methods_by_term(model, fit)]
+    timings = _timings(model, fit, with_totals="time" not in grids[0].header[0].cells)
+    blocks += [*grids, [*_findings(model, fit), *_first_stage(model, fit), *_diagnostics(fit), *timings]]
     if fit.absorbed:
         blocks.append(_effects(fit))
     if controls := {term: estimate for term, estimate in fit.ols.items() if term not in fit.fwl}:
@@ -75,14 +77,15 @@ def _methods(model: Model, fit: Fit) -> Grid:
     cells = estimate_cells([(estimate, places[term]) for term, _, estimate, _ in entries])
     # The title names a lone numeric treatment, but not the level of a category.
     is_headed = list(fit.fwl) != list(fit.treatments) or len(fit.fwl) > 1
+    has_times = len(fit.fwl) == 1 and sum(max(map(len, column)) for column in zip(*cells, strict=True)) <= _ROOM
     rows, previous = [], None
     for (term, name, _, stage), figures in zip(entries, cells, strict=True):
         if is_headed and term != previous:
             rows.append(Row(term, tone="strong"))
-        time = duration(fit.timings[stage]) if stage in fit.timings and term == entries[0][0] else ""
-        rows.append(Row(name, [*figures, time], "plain" if stage else "quiet"))
+        time = duration(fit.timings[stage]) if stage in fit.timings else ""
+        rows.append(Row(name, [*figures, time] if has_times else figures))
         previous = term
-    return Grid([Row("method", [*estimate_header(model.level), "time"], "strong")], rows)
+    return Grid([Row("method", estimate_header(model.level) + ["time"] * has_times, "strong")], rows)
 
 
 def _estimates(title: str, estimates: Mapping[str, Estimate], level: float) -> Grid:
@@ -112,7 +115,7 @@ def _findings(model: Model, fit: Fit) -> Iterator[Line]:
         verdict += f" The controls reverse the sign{f' of {phrases.listed(flipped)}' if len(fit.fwl) > 1 else ''}."
     yield Line(verdict, "good" if fit.agree else "bad")
     if len(fit.fwl) > 1:
-        yield Line(f"Joint test of all {len(fit.fwl):,} terms: {phrases.wald(fit.joint, fit.df)}")
+        yield Line(f"Joint test of the {len(fit.fwl):,} terms: {phrases.wald(fit.joint, fit.df)}")
     for pattern, test in fit.tests.items():
         yield Line(f"Joint test of {pattern} ({phrases.listed(test.terms)}): {phrases.wald(test, fit.df)}")
 
@@ -142,12 +145,11 @@ def _diagnostics(fit: Fit) -> Iterator[Line]:
             yield Line(f"{term}: {text}" if len(fit.fwl) > 1 else text)
 
 
-def _timings(model: Model, fit: Fit) -> Iterator[Line]:
+def _timings(model: Model, fit: Fit, with_totals: bool) -> Iterator[Line]:
     times = {stage: duration(seconds) for stage, seconds in fit.timings.items()}
-    own = "FWL steps: " + " + ".join(times.get(f"fwl_step{step}", "0 ms") for step in (1, 2, 3)) + "."
-    if len(fit.fwl) > _MOST_TERMS_IN_FULL:
-        own = f"Time: {_full_name(model)} {times.get('ols')}, FWL {times.get('fwl')}. {own}"
-    yield Line(own, "quiet")
+    steps = "FWL steps: " + " + ".join(times.get(f"fwl_step{step}", "0 ms") for step in (1, 2, 3)) + "."
+    totals = f"Time: {_full_name(model)} {times.get('ols')}, FWL {times.get('fwl')}. " if with_totals else ""
+    yield Line(totals + steps, "quiet")
     if shared := [f"{name} {times[stage]}" for stage, name in _SHARED_STAGES.items() if fit.timings.get(stage)]:
         yield Line(f"Shared by both: {', '.join(shared)}.", "quiet")
 

@@ -70,10 +70,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def aligned(column: Sequence[str]) -> list[str]:
-    """Pad figures to one width, with their decimal points in line."""
+    """Pad figures to one width, with their decimal points in line unless that takes much more room."""
     parts = [text.partition(".") for text in column]
     left = max((len(whole) for whole, _, _ in parts), default=0)
     right = max((len(point + rest) for _, point, rest in parts), default=0)
+    if left + right > (widest := max(map(len, column), default=0)) + 2:
+        return [text.rjust(widest) for text in column]
     return [whole.rjust(left) + (point + rest).ljust(right) for whole, point, rest in parts]
 
 

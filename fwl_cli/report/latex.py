@@ -37,7 +37,6 @@ def _row(row: Row, count: int) -> str:
 
 
 def _join(cells: Sequence[str]) -> str:
-    # After \\ or a rule, an opening parenthesis is safe; `escape.latex` braces what is not.
     return " & ".join(cells) + r" \\"
 
 

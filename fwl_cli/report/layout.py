@@ -29,6 +29,7 @@ class Grid:
     header: Sequence[Row]
     body: Sequence[Row]
     footer: Sequence[Row] = ()
+    holds_text: bool = False  # which Markdown sets flush left
 
 
 Block = Grid | Sequence[Line]

@@ -22,13 +22,13 @@ def _table(grid: Grid) -> str:
     # Markdown has one header row, so several are joined.
     columns = zip(*([row.label, *row.cells] for row in grid.header), strict=True)
     label, *titles = (" ".join(filter(None, column)) for column in columns)
-    lines = [_row(Row(label, titles), len(titles)), "|:--|" + "--:|" * len(titles)]
+    lines = [_row(Row(label, titles), len(titles)), "|:--|" + (":--|" if grid.holds_text else "--:|") * len(titles)]
     return "\n".join(lines + [_row(row, len(titles)) for row in (*grid.body, *grid.footer)])
 
 
 def _row(row: Row, count: int) -> str:
     cells = [_text(cell, "plain") for cell in row.cells] or [""] * count
-    return "| " + " | ".join([_text(row.label, "plain" if row.cells else "strong"), *cells]) + " |"
+    return "| " + " | ".join([_text(row.label, row.tone if row.cells else "strong"), *cells]) + " |"
 
 
 def _text(text: str, tone: Tone) -> str:

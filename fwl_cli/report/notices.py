@@ -22,6 +22,11 @@ def fit_label(result: Result, fit: Fit | Failure) -> str:
     return ", ".join(filter(None, parts))
 
 
+def subject_label(fit: Fit, term: str | None = None) -> str:
+    """Such as 'wage on union, year=1990'."""
+    return ", ".join(filter(None, [f"{fit.outcome} on {term}" if term else fit.outcome, group_label(fit.group)]))
+
+
 def warning_lines(result: Result) -> list[str]:
     by_code: dict[str, dict[str, list[Fit]]] = {}
     for fit in result.fits:
