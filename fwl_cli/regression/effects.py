@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.model import Allowance, Term
-from fwl_cli.regression.pairs import Matrix, Pair, as_dense
+from fwl_cli.regression.pairs import Matrix, Pair, as_dense, components
 from fwl_cli.regression.reduced import Band, Reduced, scale_rows
 from fwl_cli.regression.solver import Solver
 
@@ -18,6 +19,7 @@ class Effects:
         self.weights, self.pairs, self.memory = weights, pairs, memory
         self.system = Reduced(weights, pairs, memory.threads)
         self.solver = Solver(self.system, memory)
+        self.components = cache(lambda first, second: components(pairs[first, second]))
 
     def among(self, factors: Sequence[Term]) -> "Effects":
         if set(factors) == set(self.weights):

@@ -22,7 +22,7 @@ from fwl_cli.regression.leverage import leverage_of
 from fwl_cli.regression.method import Method
 from fwl_cli.regression.ols import full_regression
 from fwl_cli.regression.pairs import largest_first, plan_pairs
-from fwl_cli.regression.parameters import FactorCount, count_factors
+from fwl_cli.regression.parameters import FactorCount, count_factors, spared_by_nesting
 from fwl_cli.regression.refusals import Losses, check_identified, check_variance
 from fwl_cli.regression.residuals import Measures, Task, measure
 from fwl_cli.regression.sums import Sums, take_sums
@@ -54,7 +54,8 @@ class Fitted:
 
     @property
     def cluster_parameters(self) -> int:
-        return self.parameters - sum(self.factor_count.absorbed[factor] for factor in self.nested)
+        effects = self.basis.effects
+        return self.parameters - (spared_by_nesting(effects, self.factor_count, self.nested) if effects else 0)
 
     @property
     def outcomes(self) -> list[str]:

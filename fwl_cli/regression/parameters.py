@@ -1,6 +1,6 @@
 """How many parameters the factors stand for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ from fwl_cli.model import Term, term_name
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.design import Design
 from fwl_cli.regression.effects import Effects
-from fwl_cli.regression.pairs import Matrix, as_dense, components
+from fwl_cli.regression.pairs import Matrix, as_dense
 
 TESTED_LEVELS = 600  # controls with up to this many levels in all are tested dummy by dummy
 MOST_TESTED_LEVELS = 3000  # and up to this many, where connected components cannot give the count
@@ -53,6 +53,12 @@ def count_factors(design: Design, effects: Effects) -> FactorCount:
     return FactorCount(total, by_rule, dropped)
 
 
+def spared_by_nesting(effects: Effects, count: FactorCount, nested: Collection[Term]) -> int:
+    """What the cluster correction leaves out of K. As in `reghdfe`, the other factors are counted among themselves."""
+    counted = _by_components(effects, [factor for factor in count.absorbed if factor not in nested])
+    return max(sum(count.absorbed.values()) - sum(counted.values()), 0)
+
+
 def _split(effects: Effects, absorbed: list[Term], controls: list[Term]) -> tuple[list[Term], list[Term]]:
     """The factors that are counted by their components, largest first, and those that are tested."""
     sizes = {factor: len(weights) for factor, weights in effects.weights.items()}
@@ -80,8 +86,7 @@ def _split(effects: Effects, absorbed: list[Term], controls: list[Term]) -> tupl
 def _by_components(effects: Effects, factors: Sequence[Term]) -> dict[Term, int]:
     """Exact for two factors, and an upper bound for more."""
     return {
-        factor: len(effects.weights[factor])
-        - max((components(effects.pairs[e, factor]) for e in factors[:i]), default=1)
+        factor: len(effects.weights[factor]) - max((effects.components(e, factor) for e in factors[:i]), default=1)
         for i, factor in enumerate(factors)
     }
 

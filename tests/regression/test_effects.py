@@ -115,6 +115,14 @@ def test_a_factor_nested_in_a_cluster_adds_nothing_to_its_correction(batch):
     assert_matches(fit(d, batch=batch, absorb="f0 f2", cluster="state"), dense, dense.clustered([d["state"]]))
 
 
+def test_the_factors_that_are_not_nested_are_counted_among_themselves():
+    d = draw("chain", 4)
+    d["region"] = d["f0"] % 4
+    dense = Dense(d["y"], d["x"], [dummies(d["f0"]), dummies(d["region"], d["f2"])])
+    # The treatment and all 28 cells, as fixest and reghdfe count, although the units span 4 of the cells.
+    assert_matches(fit(d, absorb="f0 region:f2", cluster="f0"), dense, dense.clustered([d["f0"]], k=29))
+
+
 @pytest.mark.usefixtures("each_solver")
 def test_what_the_effects_absorb():
     d = draw("chain", 5)
