@@ -88,6 +88,8 @@ def _judge_to_junit(checks: Sequence["Check"], path: str, config: str | None) ->
     from fwl_cli.data.output import whole_file
     from fwl_cli.report.junit import to_junit
 
+    if path == "-":
+        raise InputError("--junit needs a file, since the verdicts take standard output.")
     inputs = [config, *(each.request.file for each in checks), *(each.criteria.baseline for each in checks)]
     with whole_file(path, [name for name in inputs if name]) as stream:
         judgements = _judge_all(checks)

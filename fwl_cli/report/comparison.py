@@ -21,7 +21,7 @@ from fwl_cli.report.notices import group_label
 
 _MOST_TERMS_IN_FULL = 3
 _ROOM = 49  # What 80 columns leave for the figures, beside the labels, the gaps and the times.
-_SHARED_STAGES = {"read": "reading", "sums": "cross-products", "effects": "fixed effects", "residuals": "residuals"}
+_SHARED_STAGES = {"read": "reading", "sums": "sums", "effects": "levels", "residuals": "residuals"}
 
 
 def comparison(model: Model, fit: Fit) -> list[Block]:
@@ -132,14 +132,15 @@ def _first_stage(model: Model, fit: Fit) -> Iterator[Line]:
 
 
 def _diagnostics(fit: Fit) -> Iterator[Line]:
+    naive = "SE" if fit.se_type == "iid" else "classical SE"
     if len(fit.fwl) > _MOST_TERMS_IN_FULL:
-        yield Line("'step 3 SE' is what step 3 alone would report, knowing nothing of the controls.")
+        yield Line("'step 3 SE' is the classical SE that step 3 alone would report.")
         return
     for term, each in fit.fwl.items():
         figures = {
             f"VIF {statistic(each.vif)}": each.vif,
             f"partial R² {share(each.partial_r2)}": each.partial_r2,
-            f"step 3 alone would report SE {figure(each.naive_se, last_place([each]))}": each.naive_se,
+            f"step 3 alone would report {naive} {figure(each.naive_se, last_place([each]))}": each.naive_se,
         }
         if text := phrases.joined(*(text for text, value in figures.items() if value is not None)):
             yield Line(f"{term}: {text}" if len(fit.fwl) > 1 else text)
@@ -151,7 +152,7 @@ def _timings(model: Model, fit: Fit, with_totals: bool) -> Iterator[Line]:
     totals = f"Time: {_full_name(model)} {times.get('ols')}, FWL {times.get('fwl')}. " if with_totals else ""
     yield Line(totals + steps, "quiet")
     if shared := [f"{name} {times[stage]}" for stage, name in _SHARED_STAGES.items() if fit.timings.get(stage)]:
-        yield Line(f"Shared by both: {', '.join(shared)}.", "quiet")
+        yield Line(f"Both share: {', '.join(shared)}.", "quiet")
 
 
 def _effects(fit: Fit) -> Grid:

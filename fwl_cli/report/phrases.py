@@ -74,7 +74,8 @@ def dropped_rows(fits: Sequence[Fit]) -> str:
         counts.update(vars(fit.dropped_rows))
         columns.update(fit.missing_by_column)
     gaps = [(name, count) for name, count in columns.most_common() if count]
-    missing = listed(name if count == counts["missing"] else f"{name} in {count:,}" for name, count in gaps)
+    is_all_together = all(count == counts["missing"] for _, count in gaps)
+    missing = listed(name if is_all_together else f"{name} in {count:,}" for name, count in gaps)
     reasons = {
         "filtered": "outside --where",
         "missing": f"missing {missing or 'a value'}",

@@ -4,6 +4,7 @@ The columns are laid out here, since Rich's own tables shorten a cell that does 
 thousand rows.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -12,6 +13,7 @@ from fwl_cli.report.layout import Block, Grid, Line, Row, Tone
 
 WIDTH = 80
 _STYLES: dict[Tone, str] = {"plain": "", "strong": "bold", "quiet": "dim", "good": "green", "bad": "bold red"}
+_PHRASE_END = re.compile(r"(?<=[,;:.·]) ")
 _LEAST_LABEL = 11
 _WIDEST_CELL = 36  # Wider than any figure or interval, so only names are folded.
 
@@ -80,16 +82,17 @@ def _row_texts(
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:
-    """Break at spaces, and inside a word only where it is longer than a line."""
+    """Break between phrases where they are short, else between words, and inside a word only if it fills a line."""
     if _width(text) <= width:
         return [text]
     lines: list[str] = []
-    for word in text.split(" "):
-        if lines and _width(lines[-1]) + 1 + _width(word) <= width:
-            lines[-1] += " " + word
-        else:
-            for piece in _fold(word, width - len(indent)):
-                lines.append(indent + piece if lines else piece)
+    for phrase in _PHRASE_END.split(text):
+        for word in [phrase] if _width(phrase) <= width // 2 else phrase.split(" "):
+            if lines and _width(lines[-1]) + 1 + _width(word) <= width:
+                lines[-1] += " " + word
+            else:
+                for piece in _fold(word, width - len(indent)):
+                    lines.append(indent + piece if lines else piece)
     return [line.rstrip() for line in lines]
 
 
