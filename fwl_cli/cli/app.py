@@ -18,7 +18,9 @@ from fwl_cli.cli.streams import prepare_streams
 # inside that function, so that help and completion stay quick.
 COMMANDS = (
     "fit",
+    "residualize",
     "check",
+    "plot",
     "table",
     "simulate",
 )  # fmt: skip
@@ -27,8 +29,8 @@ COMMANDS = (
 def main() -> NoReturn:
     # Imports make many objects and no garbage, and the default threshold would search them all again and again.
     gc.set_threshold(200_000)
-    unwind_on_signals()
     prepare_streams()
+    unwind_on_signals()
     exits.leave(run(sys.argv[1:]))
 
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -71,13 +71,18 @@ def frame_format(path: str | Path) -> Literal["csv", "parquet"]:
     raise _cannot_write(path, f"rows are written as .csv or .parquet, not as {ending}")
 
 
-def write_frames(frames: Iterable[pl.DataFrame], path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
-    """Write one or more frames of one schema as one file, holding only a few at a time."""
+def write_frames(
+    frames: Iterable[pl.DataFrame], path: str | Path, inputs: Iterable[str | Path] = (), names: Sequence[str] = ()
+) -> None:
+    """Write one or more frames of one schema as one file, holding only a few at a time.
+
+    `names` replace the frames' own. In CSV they may repeat.
+    """
     write = _write_parquet if frame_format(path) == "parquet" else _write_csv
     with whole_file(path, inputs) as stream:
         relay = _Relay(stream)
         try:
-            write(iter(frames), cast(BinaryIO, relay))
+            write(iter(frames), names, cast(BinaryIO, relay))
         except (OSError, pl.exceptions.PolarsError) as error:
             raise relay.fault or error from None
 
@@ -100,13 +105,18 @@ class _Relay:
         """Closing the stream flushes it."""
 
 
-def _write_csv(frames: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
+def _write_csv(frames: Iterator[pl.DataFrame], names: Sequence[str], stream: BinaryIO) -> None:
     for position, frame in enumerate(frames):
-        frame.write_csv(stream, include_header=position == 0)
+        if position == 0:
+            pl.DataFrame([[name or None] for name in names or frame.columns]).write_csv(stream, include_header=False)
+        # Most readers skip a blank line, and would lose the row.
+        frame.write_csv(stream, include_header=False, null_value='""' if frame.width == 1 else "")
 
 
-def _write_parquet(frames: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
+def _write_parquet(frames: Iterator[pl.DataFrame], names: Sequence[str], stream: BinaryIO) -> None:
     """Polars pulls frames on threads of its own. They are made on this one, where errors and Ctrl-C keep their type."""
+    if names:
+        frames = (frame.rename(dict(zip(frame.columns, names, strict=True))) for frame in frames)
     first = next(frames)
     handed: Queue[pl.DataFrame] = Queue(maxsize=1)
     ended = Event()
@@ -116,7 +126,7 @@ def _write_parquet(frames: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
             with suppress(Empty):
                 yield handed.get(timeout=_POLL_SECONDS)
 
-    source = register_io_source(receive, schema=first.schema)
+    source = register_io_source(receive, schema=first.schema, validate_schema=True)
     group_rows = max(1, min(_GROUP_ROWS, _GROUP_CELLS // first.width))
     with ThreadPoolExecutor(1) as pool:
         try:
