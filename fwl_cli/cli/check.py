@@ -6,7 +6,7 @@ import typer
 
 from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.progress import progress_bar
-from fwl_cli.cli.streams import emit, show, tell
+from fwl_cli.cli.streams import emit, notify, show
 from fwl_cli.errors import InputError
 from fwl_cli.model import Request
 from fwl_cli.report import verdicts
@@ -56,9 +56,9 @@ def check(
     for judgement in judgements:
         place = "" if config is None else f"{judgement.name}: "
         for warning in judgement.warnings:
-            tell(f"warning: {place}{warning}")
+            notify("warning", f"{place}{warning}")
         for fault in judgement.faults:
-            tell(f"error: {place}{fault.message}")
+            notify("error", f"{place}{fault.message}")
     raise typer.Exit(verdicts.exit_code(judgements))
 
 

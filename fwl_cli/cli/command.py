@@ -70,10 +70,10 @@ def _count_arguments(loose: Sequence[tuple[str, str]], arguments: Sequence[Any])
         raise InputError(
             f"{arguments[0].metavar or arguments[0].name.upper()} is missing. It comes before the options."
         )
-    # A word such as -oPATH may be a short option, which is for the parser to judge.
-    words = [(flag, word) for flag, word in loose if word == "-" or not word.startswith("-")]
-    if len(words) > len(arguments) and all(argument.nargs == 1 for argument in arguments):
-        flag, word = words[len(arguments)]
+    if any(word.startswith("-") and word != "-" for _, word in loose):
+        return  # -oPATH or a mistyped -y is for the parser to judge.
+    if len(loose) > len(arguments) and all(argument.nargs == 1 for argument in arguments):
+        flag, word = loose[len(arguments)]
         fact = f"{flag} takes one value, so {word!r} is left over" if flag else f"{word!r} is one argument too many"
         raise InputError(f"{fact}. Put quotes round a value with spaces, or a glob.")
 

@@ -11,9 +11,9 @@ from typing import NoReturn
 import typer
 
 from fwl_cli.cli.signals import Terminated
-from fwl_cli.cli.streams import tell
+from fwl_cli.cli.streams import notify, tell
 from fwl_cli.diagnostics.faults import as_fwl_error
-from fwl_cli.errors import FwlError, InputError
+from fwl_cli.errors import InputError
 
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it
 _SIGPIPE = 13
@@ -31,10 +31,8 @@ def exit_code(action: Callable[[], None]) -> int:
         _tell_usage(error)
         return InputError.exit_code
     except BaseException as error:  # A Polars panic is not an `Exception`.
-        if os.environ.get("FWL_DEBUG") and not isinstance(error, FwlError):
-            raise
         fault = as_fwl_error(error)
-        tell(f"error: {fault}")
+        notify("error", str(fault))
         return fault.exit_code
     return code
 
@@ -54,7 +52,7 @@ def _tell_usage(error: typer.TyperException) -> None:
     if message.startswith("Usage:"):  # No command at all: the message is the help.
         tell(message)
     else:
-        tell(f"error: {message}" + (f"\nSee '{context.command_path} --help'." if context else ""))
+        notify("error", message + (f" (see '{context.command_path} --help')" if context else ""))
 
 
 def leave(code: int) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import typer
 
-from fwl_cli.cli.streams import tell
+from fwl_cli.cli.streams import notify
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.model import Result
 from fwl_cli.report.notices import failure_lines, warning_lines
@@ -11,8 +11,8 @@ from fwl_cli.report.notices import failure_lines, warning_lines
 def conclude(result: Result) -> None:
     """Call this last, after the results are printed."""
     for line in warning_lines(result):
-        tell(f"warning: {line}")
+        notify("warning", line)
     for line in failure_lines(result):
-        tell(f"error: {line}")
+        notify("error", line)
     if result.failures:
         raise typer.Exit(NotEstimableError.exit_code)

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 from fwl_cli.errors import InputError
 from fwl_cli.report.escape import plain
@@ -19,8 +20,11 @@ _TERMINAL_WIDTHS = (50, 120)
 
 def prepare_streams() -> None:
     """Give a file or pipe UTF-8 in every locale, and a buffer: without one, Python ignores a partial write."""
-    if sys.stdout is None:  # Closed. Take its number before a file does, with a descriptor that refuses writing.
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 1)
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:  # Closed. Take its number before a file does, with a descriptor that refuses writing.
+            os.open(os.devnull, os.O_RDONLY)
+    if sys.stdin is None:
+        sys.stdin = os.fdopen(0)
     if sys.stderr is None:
         sys.stderr = io.StringIO()
     encoding = sys.stdout.encoding if os.isatty(1) else "utf-8"
@@ -53,7 +57,12 @@ def emit(text: str) -> None:
         raise InputError(f"cannot write to standard output: {error.strerror}") from error
 
 
+def notify(kind: Literal["warning", "error"], message: str) -> None:
+    """Always one line, so that a name with a line break in it cannot pose as another message."""
+    tell(f"{kind}: {plain(message)}")
+
+
 def tell(message: str) -> None:
-    """Write a message, which may quote the user's file. Failing to does not change the outcome of the run."""
+    """Write lines, which may quote the user's file. Failing to does not change the outcome of the run."""
     with suppress(OSError):
         print("\n".join(map(plain, message.split("\n"))), file=sys.stderr, flush=True)

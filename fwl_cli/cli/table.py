@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fwl_cli.cli.streams import show, tell
+from fwl_cli.cli.streams import notify, show
 from fwl_cli.errors import InputError
 from fwl_cli.report.figures import counted
 from fwl_cli.report.notices import failure_lines, warning_lines
@@ -50,7 +50,7 @@ def table(
     show(side_by_side(columns, style), format)
     for path, result in saved:
         for line in warning_lines(result) + [f"no column for {line}" for line in failure_lines(result)]:
-            tell(f"warning: {path}: {line}")
+            notify("warning", f"{path}: {line}")
 
 
 def _new_names(items: Sequence[str], known: Collection[str]) -> dict[str, str]:

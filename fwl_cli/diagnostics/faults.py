@@ -1,5 +1,7 @@
 """Any exception, as a fault that can be put to the user."""
 
+import os
+
 from fwl_cli.errors import FwlError, InputError
 
 
@@ -11,6 +13,8 @@ def as_fwl_error(error: BaseException) -> FwlError:
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return InputError(f"{place}{error.strerror or error}")
+    if os.environ.get("FWL_DEBUG"):
+        raise error
     first_line = str(error).strip().partition("\n")[0]
     return InputError(
         f"internal error ({type(error).__name__}: {first_line}). "

@@ -23,7 +23,7 @@ def _tabulars(grid: Grid) -> Iterator[str]:
     count = len(grid.header[0].cells)
     for start in range(0, len(grid.body), _ROWS_A_PAGE):
         is_last = start + _ROWS_A_PAGE >= len(grid.body)
-        lines = [rf"\noindent\begin{{tabular}}{{l{'c' * count}}}", r"\toprule"]
+        lines = [rf"\noindent\begin{{tabular}}{{l{grid.flush[0] * count}}}", r"\toprule"]
         lines += [_join([escape.latex(cell) for cell in (row.label, *row.cells)]) for row in grid.header]
         for part in filter(None, (grid.body[start : start + _ROWS_A_PAGE], grid.footer if is_last else ())):
             lines += [r"\midrule", *(_row(row, count) for row in part)]
@@ -42,7 +42,7 @@ def _join(cells: Sequence[str]) -> str:
 
 def _cell(text: str) -> str:
     """Figures go in maths mode, for a true minus sign and raised powers and stars."""
-    pieces = _FIGURE.split(text.strip())
+    pieces = _FIGURE.split(text.strip().replace("-∞", "−∞"))
     cell = escape.latex(pieces[0])
     for number, power, stars, after in zip(*(pieces[index::4] for index in range(1, 5)), strict=True):
         number += rf" \times 10^{{{int(power)}}}" if power else ""

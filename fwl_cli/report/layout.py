@@ -29,7 +29,7 @@ class Grid:
     header: Sequence[Row]
     body: Sequence[Row]
     footer: Sequence[Row] = ()
-    holds_text: bool = False  # which Markdown sets flush left
+    flush: Literal["left", "centre", "right"] = "right"  # in Markdown and LaTeX; a terminal sets cells flush right
 
 
 Block = Grid | Sequence[Line]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fwl_cli.report import escape
 from fwl_cli.report.layout import Block, Grid, Line, Row, Tone
 
+_FLUSH = {"left": ":--|", "centre": ":-:|", "right": "--:|"}
 _LIST_MARK = re.compile(r"^(\d*)([-+=.)])(?=\s|$|[-=])")
 
 
@@ -22,7 +23,7 @@ def _table(grid: Grid) -> str:
     # Markdown has one header row, so several are joined.
     columns = zip(*([row.label, *row.cells] for row in grid.header), strict=True)
     label, *titles = (" ".join(filter(None, column)) for column in columns)
-    lines = [_row(Row(label, titles), len(titles)), "|:--|" + (":--|" if grid.holds_text else "--:|") * len(titles)]
+    lines = [_row(Row(label, titles), len(titles)), "|:--|" + _FLUSH[grid.flush] * len(titles)]
     return "\n".join(lines + [_row(row, len(titles)) for row in (*grid.body, *grid.footer)])
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fwl_cli.model import Fit, Result
+from fwl_cli.model import Estimate, Fit, Result
 from fwl_cli.report import phrases
 from fwl_cli.report.figures import (
     counted,
@@ -62,14 +62,10 @@ def _estimates(result: Result) -> Grid:
         for term in fit.ols:
             sections[term not in fit.fwl, fit.outcome if model.by else "", term].append(fit)
     ordered = sorted(sections.items(), key=lambda section: section[0][0])
-    estimates = []
+    estimates: list[tuple[Estimate, int]] = []
     for (_, _, term), fits in ordered:
         own = [fit.fwl.get(term) or fit.ols[term] for fit in fits]
-        places = [last_place([each]) for each in own]
-        # Groups share a unit, so they share their decimals where that costs no digit that matters.
-        usual = sorted(places)[len(places) // 2] if model.by else 0
-        estimates += [(each, usual if model.by and abs(place - usual) <= 1 else place)
-                      for each, place in zip(own, places, strict=True)]  # fmt: skip
+        estimates += zip(own, _places(own, share_a_unit=bool(model.by)), strict=True)
     cells = iter(estimate_cells(estimates))
     is_headed = len(sections) > 1 or list(result.fits[0].fwl) != list(result.fits[0].treatments)
     rows = []
@@ -79,6 +75,13 @@ def _estimates(result: Result) -> Grid:
             rows.append(Row(heading + (" (control)" if is_control else ""), tone="strong"))
         rows += [Row(_label(fit), [*next(cells), f"{fit.n:,}"]) for fit in fits]
     return Grid([Row(", ".join(model.by) or "outcome", [*estimate_header(model.level), "n"], "strong")], rows)
+
+
+def _places(estimates: Sequence[Estimate], share_a_unit: bool) -> list[int]:
+    """Estimates in one unit share their decimals, where that gains or loses at most a digit."""
+    places = [last_place([each]) for each in estimates]
+    usual = sorted(places)[len(places) // 2]
+    return [usual if share_a_unit and abs(place - usual) <= 1 else place for place in places]
 
 
 def _label(fit: Fit) -> str:

@@ -38,7 +38,7 @@ def side_by_side(columns: Sequence[Column], style: Style) -> list[Block]:
     note = "Standard errors in parentheses."
     if style.stars:
         note += " " + ", ".join(f"{'*' * count} p < {level:.2f}" for count, level in enumerate(_STARS, 1)) + "."
-    return [Grid(header, list(_coefficients(fits, style)), footer), [Line(note, "quiet")]]
+    return [Grid(header, list(_coefficients(fits, style)), footer, "centre"), [Line(note, "quiet")]]
 
 
 def shown_names(columns: Sequence[Column]) -> set[str]:

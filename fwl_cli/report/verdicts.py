@@ -70,7 +70,7 @@ def verdict_tables(judgements: Sequence[Judgement]) -> list[Block]:
             for each in sorted(judgement.verdicts, key=lambda each: each.passed)
         ]
         if rows:
-            blocks.append(Grid([Row("result", ["estimate", "expectation", "actual"])], rows, holds_text=True))
+            blocks.append(Grid([Row("result", ["estimate", "expectation", "actual"])], rows, flush="left"))
         blocks.append([Line(f"Error: {fault.message}") for fault in judgement.faults])
         blocks.append([Line(f"Warning: {warning}") for warning in judgement.warnings])
     return blocks

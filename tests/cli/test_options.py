@@ -72,6 +72,7 @@ def test_memory_sizes(requested, text, size):
         (["fit", "--y", "y", "--treat", "x", "d.csv"], "before the options"),
         (["fit", "a.csv", "b.csv", *MODEL[2:]], "quotes"),
         (["fit", "d.csv", "--y", "y"], "--treat"),
+        (["fit", "d.csv", "-y", "y"], "No such option"),
         (["fti"], "fit"),
         ([], "Usage"),
     ],

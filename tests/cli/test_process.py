@@ -65,6 +65,11 @@ def test_a_full_disk_is_an_error(fwl_process, fit):
     assert (run.code, run.err) == (2, "error: cannot write to standard output: No space left on device\n")
 
 
+@pytest.mark.parametrize(("descriptor", "code"), [(0, 0), (1, 2), (2, 0)])
+def test_a_closed_stream(fwl_process, fit, descriptor, code):
+    assert fwl_process(*fit, preexec_fn=lambda: os.close(descriptor)).code == code
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_quietly_and_leaves_no_file(fwl_command, tmp_path, number):
     command = [*fwl_command, "check", "-", "--y", "y", "--treat", "x", "--expect", "n > 0", "--junit", "out.xml"]
