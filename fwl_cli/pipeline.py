@@ -1,12 +1,13 @@
 """The one way from a request to fits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
+from fwl_cli.batch import Batch
 from fwl_cli.data.groups import find_groups
 from fwl_cli.data.memory import plan_memory
 from fwl_cli.data.options import check_options
@@ -30,6 +31,7 @@ class Outcome:
     fitted: Fitted | None  # None where the sample as a whole could not be fitted
     fits: tuple[Fit, ...]
     failures: tuple[Failure, ...]
+    pool: Pool  # the rows that the sample was drawn from
 
 
 def run(request: Request, progress: Progress | None = None) -> Result:
@@ -65,7 +67,9 @@ class Run:
         values = {name: len(dictionary) for name, dictionary in survey.dictionaries.items()}
         reserve = largest_footprint(self.model, survey.loader.categories, values, survey.findings.rows, memory.threads)
         self._room = 0 if remote else max(memory.free - reserve, 0)
-        self._stream = survey.stream(self._room)
+        # Held rows leave room for the copies that --by makes.
+        self._stream = survey.stream(self._room * 2 // 3 if self.model.by else self._room)
+        self._room -= survey.findings.rows * survey.row_bytes if self._stream.resident else 0
         self._read_seconds = perf_counter() - start
 
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
@@ -74,7 +78,13 @@ class Run:
         pools, cautions = self._pools()
         for pool in pools:
             for outcomes in sets:
-                yield self._fit(pool, outcomes, cautions)
+                yield self._fit(self.survey, pool, outcomes, cautions)
+
+    def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> Outcome:
+        """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
+        # The survey then no longer tells which rows count, so they are counted afresh.
+        survey = replace(self.survey, findings=replace(self.survey.findings, zero_weights=True))
+        return self._fit(survey, replace(pool, stream=pool.stream.then(thin)), (outcome,), ())
 
     def result(self, samples: Iterator[Outcome] | list[Outcome]) -> Result:
         """The records, group by group in the order of --y. Where a single fit was asked for, its failure is raised."""
@@ -97,16 +107,16 @@ class Run:
         message = f"{groups.ungrouped:,} rows are in no group, because a column of --by is missing in them."
         return groups.pools(self._room), (Caution("missing_group", message),) if groups.ungrouped else ()
 
-    def _fit(self, pool: Pool, outcomes: tuple[str, ...], cautions: tuple[Caution, ...]) -> Outcome:
+    def _fit(self, survey: Survey, pool: Pool, outcomes: tuple[str, ...], cautions: tuple[Caution, ...]) -> Outcome:
         try:
             start = perf_counter()
-            sample = draw_sample(self.survey, pool, outcomes, self.memory)
+            sample = draw_sample(survey, pool, outcomes, self.memory)
             read_seconds = self._read_seconds + perf_counter() - start
             fitted = fit_sample(self.model, sample)
         except NotEstimableError as error:
-            return Outcome(None, (), tuple(Failure(name, pool.group, str(error)) for name in outcomes))
+            return Outcome(None, (), tuple(Failure(name, pool.group, str(error)) for name in outcomes), pool)
         records = list(summarise(fitted, read_seconds))
         fits = [record for record in records if isinstance(record, Fit)]
         if cautions:
             fits = [replace(fit, warnings=fit.warnings + cautions) for fit in fits]
-        return Outcome(fitted, tuple(fits), tuple(record for record in records if isinstance(record, Failure)))
+        return Outcome(fitted, tuple(fits), tuple(record for record in records if isinstance(record, Failure)), pool)
