@@ -45,8 +45,14 @@ class Batch:
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
     def take(self, chosen: Ints | slice) -> "Batch":
-        kept = (np.arange(len(self), dtype=np.int32) if self.kept is None else self.kept)[chosen]
-        return Batch(self.stored, self.stored_rows, {name: codes[chosen] for name, codes in self.codes.items()}, kept)
+        codes = {name: codes[chosen] for name, codes in self.codes.items()}
+        if self.kept is not None:
+            return Batch(self.stored, self.stored_rows, codes, self.kept[chosen])
+        if isinstance(chosen, slice):
+            return Batch(
+                {name: values[chosen] for name, values in self.stored.items()}, self.stored_rows[chosen], codes
+            )
+        return Batch(self.stored, self.stored_rows, codes, chosen.astype(np.int32))
 
 
 class Source(Protocol):

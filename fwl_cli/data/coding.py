@@ -16,11 +16,19 @@ def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
+def as_factor(column: pl.Series) -> pl.Series:
+    """Null where missing. Text is hashed once, into a table that all of this process's batches share."""
+    if is_text(column.dtype):
+        return column.cast(pl.Categorical(pl.Categories(column.name or "?", "fwl")))
+    return column.fill_nan(None) if column.dtype.is_float() else column
+
+
 def values_in(column: pl.Series) -> pl.Series:
-    """The distinct values that are present, in any order."""
+    """The distinct values that are present in a factor, in any order."""
     column = column.drop_nulls()
     if is_text(column.dtype):
-        return column.unique().cast(pl.String)
+        found = distinct(column.to_physical().to_numpy().view(np.int32))[0]
+        return pl.Series(found).cast(pl.UInt32).cat.to(column.dtype)
     if column.dtype.is_signed_integer() and column.dtype != pl.Int128:
         return pl.Series(distinct(column.to_numpy())[0]).cast(column.dtype)
     return column.unique()
@@ -75,12 +83,17 @@ class Dictionary:
     """A column's values in sorted order, with numbers sorted as numbers even where they are kept as text."""
 
     def __init__(self, values: pl.Series) -> None:
-        self.series = values.sort()
-        if is_text(values.dtype) and self.series.head(1).cast(pl.Float64, strict=False).null_count() == 0:
-            numbers = self.series.cast(pl.Float64, strict=False)
-            if numbers.null_count() == 0:
-                self.series = self.series.gather(np.argsort(numbers.to_numpy(), kind="stable"))
         self.size = len(values)
+        if not is_text(values.dtype):
+            self.series = values.sort()
+            return
+        text = values.cast(pl.String)
+        order = text.arg_sort()
+        if text.head(10).cast(pl.Float64, strict=False).null_count() == 0:
+            numbers = text.gather(order).cast(pl.Float64, strict=False)
+            if numbers.null_count() == 0:
+                order = order.gather(np.argsort(numbers.to_numpy(), kind="stable"))
+        self.series = values.gather(order)
 
     def __len__(self) -> int:
         return self.size
@@ -100,18 +113,25 @@ class Dictionary:
         return {"series": self.series, "size": self.size}
 
     @cached_property
-    def _enum(self) -> pl.Enum:
-        return pl.Enum(self.series.cast(pl.String))
-
-    @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self.series.to_physical().to_numpy())
+    def _index(self) -> Callable[[NDArray[Any]], Ints]:
+        keys = _keys(self.series)
+        if not is_text(self.series.dtype):
+            return KeyIndex(keys)
+        # A category's own number differs between processes, so each process makes this table for itself.
+        codes = np.zeros(int(keys.max(initial=0)) + 1, np.int32)
+        codes[keys] = np.arange(len(keys))
+        return codes.take
 
     def encode(self, column: pl.Series) -> Ints:
-        if is_text(column.dtype) or column.dtype == pl.Int128:
-            return column.cast(pl.String).cast(self._enum).to_physical().cast(pl.Int32).fill_null(MISSING).to_numpy()
+        """`column` comes from `as_factor`."""
         if not column.null_count():
-            return self._index(column.to_physical().to_numpy())
+            return self._index(_keys(column))
         codes = np.full(len(column), MISSING, np.int32)
-        codes[column.is_not_null().to_numpy()] = self._index(column.drop_nulls().to_physical().to_numpy())
+        codes[column.is_not_null().to_numpy()] = self._index(_keys(column.drop_nulls()))
         return codes
+
+
+def _keys(column: pl.Series) -> NDArray[Any]:
+    if column.dtype in (pl.Int128, pl.UInt128) or column.dtype.is_decimal():
+        return np.array(column.to_list(), object)
+    return column.to_physical().to_numpy()

@@ -29,20 +29,18 @@ class Groups:
     ungrouped: int  # rows whose group is missing
 
     def pools(self, room: int) -> Iterator[Pool]:
-        """Each group's rows, in order. `room` is the bytes that may be held, where the stream is not."""
-        return reported(
-            self._pools(room // (2 * self.survey.row_bytes)), "groups", len(self.rows), self.stream.progress
-        )
+        """Each group's rows, in order. As many groups are picked out in one pass as fit in `room` bytes."""
+        return reported(self._pools(room // self.survey.row_bytes), "groups", len(self.rows), self.stream.progress)
 
     def _pools(self, most_rows: int) -> Iterator[Pool]:
         index, ends, start = KeyIndex(self.levels.keys), np.cumsum(self.rows), 0
         quiet = replace(self.stream, progress=None)
         while start < len(ends):
             fitting = int(np.searchsorted(ends, ends[start] - self.rows[start] + most_rows, side="right"))
-            stop = len(ends) if self.stream.resident else max(fitting, start + 1)
+            stop = max(fitting, start + 1)
             pick = partial(_sorted_by_group, self.sieve, index, range(start, stop))
-            if self.stream.resident or fitting > start:
-                pieces = list(self.stream.map(partial(_held, pick, self.stream.resident), "grouping"))
+            if fitting > start:
+                pieces = list(self.stream.map(partial(_held, pick), "grouping"))
                 for code in range(start, stop):
                     yield self._pool(code, Stream(_joined(pieces, code - start), self.stream.workers))
                 del pieces
@@ -89,10 +87,10 @@ def _rows_of(pick: partial[tuple[Batch, Ints]], batch: Batch) -> Batch:
     return pick(batch)[0]
 
 
-def _held(pick: partial[tuple[Batch, Ints]], resident: bool, batch: Batch) -> tuple[Batch, Ints]:
-    """Rows picked from a batch that is not held are copied, so that the rest of it can go."""
+def _held(pick: partial[tuple[Batch, Ints]], batch: Batch) -> tuple[Batch, Ints]:
+    """The picked rows are copied, so that each group's lie together and the rest of the batch can go."""
     picked, starts = pick(batch)
-    return picked if resident else _join([picked]), starts
+    return Batch({name: picked.column(name) for name in picked.stored}, picked.rows, picked.codes), starts
 
 
 def _joined(pieces: Sequence[tuple[Batch, Ints]], group: int) -> list[Batch]:

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch, Ints
-from fwl_cli.data.coding import Dictionary
+from fwl_cli.data.coding import Dictionary, as_factor
 from fwl_cli.data.expressions import compile_sql
 from fwl_cli.data.protocol import Reader
 from fwl_cli.data.roles import Roles
@@ -66,7 +66,7 @@ class Loader:
     def chunk(self, frame: pl.DataFrame, passes: pl.Series | None) -> Chunk:
         return Chunk(
             {name: as_array(frame[name]) for name in self.numbers},
-            {name: without_nan(frame[name]) for name in self.factors},
+            {name: as_factor(frame[name]) for name in self.factors},
             frame.height if passes is None else len(passes),
             None if passes is None else passes.arg_true().cast(pl.Int64).to_numpy(),
         )
@@ -74,10 +74,6 @@ class Loader:
 
 def is_number(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
-
-
-def without_nan(column: pl.Series) -> pl.Series:
-    return column.fill_nan(None) if column.dtype.is_float() else column
 
 
 def as_array(column: pl.Series) -> NDArray[Any]:

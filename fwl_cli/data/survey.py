@@ -14,7 +14,7 @@ import polars as pl
 from fwl_cli.batch import Batch
 from fwl_cli.data.coding import Dictionary, Gathering, unite_values, values_in
 from fwl_cli.data.faults import LARGEST, Fault, find_faults, refuse_faults
-from fwl_cli.data.loading import Chunk, Loader, as_array, counts_of, plan_loading, without_nan
+from fwl_cli.data.loading import Chunk, Loader, as_array, counts_of, plan_loading
 from fwl_cli.data.protocol import Reader, Table
 from fwl_cli.data.roles import Roles
 from fwl_cli.data.stream import Stream, Workers, reported
@@ -192,7 +192,7 @@ def _inspect_numbers(chunk: Chunk, outcomes: Collection[str], findings: Findings
         if values.dtype.kind != "f":
             continue
         with np.errstate(all="ignore"):
-            squares = float(values @ values)
+            squares = float(np.dot(values, values))
         if not squares < LARGEST**2:
             suspects.append(name)
             missing = np.isnan(values)
@@ -202,7 +202,7 @@ def _inspect_numbers(chunk: Chunk, outcomes: Collection[str], findings: Findings
                 if name in outcomes:
                     findings.patterns[name] = int.from_bytes(blake2b(np.packbits(missing).data).digest())
             with np.errstate(all="ignore"):
-                squares = float(values @ values)
+                squares = float(np.dot(values, values))
         if squares >= LARGEST**-2:
             findings.sizeable.add(name)
         elif values.dtype == np.float64 and values.any():
@@ -224,6 +224,6 @@ def _count_filtered(frame: pl.DataFrame, passes: pl.Series, loader: Loader) -> C
         counts *= pl.Series(counts_of(as_array(frame[model.freq_weights])))
     if not model.by:
         return Counter({(): int(counts.sum())})
-    keys = {str(i): without_nan(frame[name]) for i, name in enumerate(model.by)}
+    keys = {str(i): frame[name] for i, name in enumerate(model.by)}
     totals = pl.DataFrame(keys | {"n": counts}).filter(~passes).group_by(list(keys)).sum()
     return Counter({row[:-1]: row[-1] for row in totals.iter_rows()})

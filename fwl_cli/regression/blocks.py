@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, distinct
+from fwl_cli.batch import Batch, Floats, Ints
 from fwl_cli.model import Term
 from fwl_cli.regression.design import Expansion
 
@@ -18,58 +18,66 @@ class Spread:
 
     def __init__(self, codes: Ints, size: int) -> None:
         self.codes = codes.astype(np.intp)
-        self.size = size
-        self._plan: tuple[Ints | None, Ints | slice, Ints | None, int] | None = None
+        self.starts: Ints | None = None  # of the runs of equal codes, where those are long
+        self.levels: Ints | slice = slice(0, size)  # those that get a sum; an array may repeat one
+        self.places: Ints | None = self.codes  # each run's or row's place among them, where it has to move
+        heads = self.codes
+        if len(heads) > 4096 and np.count_nonzero(heads[1:257] != heads[:256]) < 100:
+            self.starts = np.concatenate([[0], np.flatnonzero(heads[1:] != heads[:-1]) + 1])
+            heads = self.places = heads[self.starts]
+        if size > 2 * len(heads):
+            low, high = int(heads.min()), int(heads.max())
+            if high - low >= 2 * len(heads):
+                # The levels are scattered, and nearly each has one run here. Adding those up would save nothing.
+                self.levels, self.places = heads, None
+            else:
+                in_order = self.starts is not None and np.array_equal(heads, np.arange(low, high + 1))
+                self.levels, self.places = slice(low, high + 1), None if in_order else heads - low
 
     def sums(self, values: Floats) -> tuple[Ints | slice, Floats]:
-        """From values (r, rows) to the levels touched and their sums (levels, r)."""
-        starts, levels, places, count = self.plan()
-        if starts is not None:
-            values = np.add.reduceat(values, starts, axis=1)
-        if places is not None:
-            values = np.array([np.bincount(places, row, count) for row in values])
-        return levels, values.T
-
-    def plan(self) -> tuple[Ints | None, Ints | slice, Ints | None, int]:
-        """Where runs start, if they are long; the levels; each run's or row's place among them, if it has to move."""
-        if self._plan is None:
-            heads, starts = self.codes, None
-            if len(heads) > 4096 and np.count_nonzero(heads[1:257] != heads[:256]) < 100:
-                starts = np.concatenate([[0], np.flatnonzero(heads[1:] != heads[:-1]) + 1])
-                heads = heads[starts]
-            if starts is None and self.size <= len(heads):
-                self._plan = None, slice(0, self.size), heads, self.size
-            else:
-                found, places = distinct(heads)
-                adjacent = found[-1] - found[0] + 1 == len(found)
-                levels = slice(found[0], found[-1] + 1) if adjacent else found
-                in_order = starts is not None and np.array_equal(found, heads)
-                self._plan = starts, levels, None if in_order else places, len(found)
-        return self._plan
+        """From values (r, rows) to some levels and their sums (levels, r)."""
+        if self.starts is not None:
+            values = np.add.reduceat(values, self.starts, axis=1)
+        elif self.places is None:
+            values = values.copy()
+        if self.places is not None and isinstance(self.levels, slice):
+            sums = np.empty((len(values), self.levels.stop - self.levels.start))
+            for total, row in zip(sums, values, strict=True):
+                total[:] = np.bincount(self.places, row, len(total))
+            values = sums
+        return self.levels, values.T
 
 
 class LevelSums:
     """Sums by level that merge. With more levels than `room`, it keeps only the pieces that it is given."""
 
     def __init__(self, size: int, width: int, room: float = np.inf) -> None:
-        self.table = np.zeros((size if size <= room else 0, width))
+        self.table = np.zeros((width, size if size <= room else 0)).T  # (levels, width), each column contiguous
         self.pieces: list[tuple[Ints | slice, Floats]] = []
 
     def add(self, levels: Ints | slice, sums: Floats) -> None:
         if not len(self.table):
-            self.pieces.append((levels, sums if isinstance(levels, slice) else np.ascontiguousarray(sums)))
+            self.pieces.append((levels, sums))
         elif isinstance(levels, slice):
             self.table[levels] += sums
         else:
-            # Whole rows move faster as opaque records than through a two-dimensional index.
-            record = np.dtype((np.void, self.table.strides[0]))
-            updated = self.table.take(levels, axis=0, mode="clip")
-            updated += sums
-            self.table.view(record)[:, 0][levels] = updated.view(record)[:, 0]
+            for total, column in zip(self.table.T, sums.T, strict=True):
+                np.add.at(total, levels, column)
 
     def merge(self, other: "LevelSums") -> None:
         for levels, sums in other.pieces if not len(other.table) else [(slice(None), other.table)]:
             self.add(levels, sums)
+
+
+def cross(left: Floats, right: Floats) -> Floats:
+    """`left @ right.T` for long rows. Unlike `@`, `np.dot` lets other threads run when the result is small."""
+    product: Floats = np.dot(left, right.T)
+    return product
+
+
+def squares(weighted: Floats, values: Floats) -> Floats:
+    """The diagonal of `cross`."""
+    return np.array([np.dot(left, right) for left, right in zip(weighted, values, strict=True)])
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Effects:
         def reduce(band: Band) -> tuple[Floats, Floats | float]:
             own = largest[band.levels]
             means = scale_rows(own, band.inverse)
-            return as_dense(own.T @ means), band.gather(means) if system.size else 0.0
+            return as_dense(own.T.dot(means)), band.gather(means) if system.size else 0.0
 
         explained = np.zeros((len(norms), len(norms)))
         right = np.vstack([explained[:0], *(as_dense(sums[factor]) for factor in system.others)])

@@ -1,13 +1,15 @@
 """What one regression gathers from its real residuals: the sums for its coefficients, and the meat of its variance."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.model import Term
-from fwl_cli.regression.blocks import Block, LevelSums
+from fwl_cli.regression.blocks import Block, LevelSums, cross, squares
+from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.method import Regression
 
 LEVERAGE_ONE = 1e-9  # a row this close to a leverage of 1 is fitted exactly, and adds nothing
@@ -18,6 +20,7 @@ class Needs:
     """Which sums a regression's variance needs."""
 
     by_row: bool  # squared scores
+    only_to_warn: bool  # those serve a warning, and are not the method's own work
     by_level: Mapping[Term, int]  # scores summed within these factors, of these sizes
     shares: Mapping[Term, int]  # the regressors' variation within these clusters
     frequencies: bool
@@ -36,22 +39,26 @@ class Moments:
         self.scores = {factor: LevelSums(size, outcomes * terms, room) for factor, size in needs.by_level.items()}
         self.shares = {factor: LevelSums(size, terms, room) for factor, size in needs.shares.items()}
 
-    def add(self, regression: Regression, needs: Needs, block: Block, formed: Floats, leverage: Floats | None) -> None:
+    def add(
+        self, regression: Regression, needs: Needs, block: Block, formed: Floats, leverage: Floats | None, clock: Clock
+    ) -> None:
         x, e = _combined(regression.regressors * self.scale[:, None], formed), _combined(regression.residuals, formed)
         wx, we = block.weighted(x), block.weighted(e)
-        self.gram += wx @ x.T
-        self.crossed += wx @ e.T
-        self.squares += np.vecdot(we, e)
-        if needs.by_row:
-            self._add_meat(x, e if needs.frequencies else we, needs, block, leverage)
+        self.gram += cross(wx, x)
+        self.crossed += cross(wx, e)
+        self.squares += squares(we, e)
         if self.scores:
             scores = (we[:, None] * x).reshape(-1, x.shape[1])
             for factor, sums in self.scores.items():
                 sums.add(*block.spread(factor).sums(scores))
+        if needs.by_row:
+            with clock("residuals") if needs.only_to_warn else nullcontext():
+                self._add_meat(x, e if needs.frequencies else we, needs, block, leverage)
         if self.shares:
-            own = x if len(x) == 1 else regression.inverse / np.outer(self.scale, self.scale) @ x
-            for factor, sums in self.shares.items():
-                sums.add(*block.spread(factor).sums(block.weighted(own * own)))
+            with clock("residuals"):
+                own = x if len(x) == 1 else regression.inverse / np.outer(self.scale, self.scale) @ x
+                for factor, sums in self.shares.items():
+                    sums.add(*block.spread(factor).sums(block.weighted(own * own)))
 
     def _add_meat(self, x: Floats, errors: Floats, needs: Needs, block: Block, leverage: Floats | None) -> None:
         """A frequency repeats a row, each copy with its own leverage. An analytic weight scales the row's score."""
@@ -60,7 +67,7 @@ class Moments:
             errors = errors * ((room > LEVERAGE_ONE) / np.maximum(room, LEVERAGE_ONE) ** needs.leverage_power)
         for meat, error in zip(self.meat, errors, strict=True):
             scores = x * error
-            meat += (block.weighted(scores) if needs.frequencies else scores) @ scores.T
+            meat += cross(block.weighted(scores) if needs.frequencies else scores, scores)
 
     def merge(self, other: "Moments") -> None:
         self.gram += other.gram

@@ -38,8 +38,8 @@ class PairPlan:
         if not self.dense:
             return _merged(np.multiply(first, width, dtype=np.int64) + second, weights, width)
         levels, places = distinct(first)
-        cells = np.bincount(places * width + second, weights, len(levels) * width)
-        return PairPiece(levels, None, cells.reshape(-1, width).astype(float, copy=False))
+        cells = np.bincount(np.multiply(second, len(levels), dtype=np.intp) + places, weights, len(levels) * width)
+        return PairPiece(levels, None, cells.reshape(width, -1).astype(float, copy=False).T)
 
 
 def _merged(keys: Ints, weights: NDArray[Any] | None, width: int) -> PairPiece:
@@ -68,7 +68,9 @@ class PairCounts:
 
     def add(self, piece: PairPiece) -> None:
         if self.cells:
-            self.cells.add(piece.rows, piece.weights)
+            rows = piece.rows
+            adjacent = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+            self.cells.add(slice(rows[0], rows[-1] + 1) if adjacent else rows, piece.weights)
             return
         self.pieces.append(piece)
         self.held += len(piece.rows)

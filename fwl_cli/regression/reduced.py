@@ -40,8 +40,10 @@ class Band:
         return total
 
     def gather(self, means: Matrix) -> Floats:
-        """C' @ means."""
-        return np.vstack([as_dense(block.T @ means) for block in self.pairs])
+        """C' @ means. For dense arrays, `dot` lets other threads run where `@` would not."""
+        return np.vstack(
+            [as_dense(block.T.dot(means) if isinstance(means, np.ndarray) else block.T @ means) for block in self.pairs]
+        )
 
 
 class Reduced:

@@ -9,7 +9,7 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Ints, Sample, distinct
 from fwl_cli.model import Term
 from fwl_cli.regression.basis import Basis
-from fwl_cli.regression.blocks import Block, Frame, LevelSums
+from fwl_cli.regression.blocks import Block, Frame, LevelSums, cross, squares
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.leverage import Leverage
 from fwl_cli.regression.method import Method
@@ -56,11 +56,11 @@ class Measures:
                     step.combination(block, out=formed[start:stop])
             for name, regression in method.regressions.items():
                 with clock(method.timer_of(name)):
-                    self.moments[name].add(regression, task.needs[name], block, formed[first:stop], leverage)
+                    self.moments[name].add(regression, task.needs[name], block, formed[first:stop], leverage, clock)
         if task.checked:
             weighted = block.weighted(formed)
-            self.squares += np.vecdot(weighted, formed)
-            self.crossed += weighted @ block.values.T
+            self.squares += squares(weighted, formed)
+            self.crossed += cross(weighted, block.values)
             for factor, sums in self.by_level.items():
                 sums.add(*block.spread(factor).sums(weighted))
 
@@ -79,7 +79,9 @@ class Measures:
         drift = (np.abs(self.crossed[:, controls]) / basis.dense_norms[controls]).max(axis=1, initial=0)
         for factor, sums in self.by_level.items():
             assert basis.effects
-            drift = np.maximum(drift, np.sqrt(1 / basis.effects.weights[factor] @ sums.table**2))
+            drift = np.maximum(
+                drift, np.sqrt(np.einsum("lr,lr,l->r", sums.table, sums.table, 1 / basis.effects.weights[factor]))
+            )
         residual = np.repeat([step.residual for step in steps], [len(step.weights) for step in steps])
         allowed = _allowed(basis, np.vstack([step.weights for step in steps]), self.squares)
         verdicts = [(drift <= allowed)[residual].all()]
@@ -93,9 +95,9 @@ class Measures:
         return all(verdicts)
 
 
-def _allowed(basis: Basis, weights: Floats, squares: Floats) -> Floats:
+def _allowed(basis: Basis, weights: Floats, own: Floats) -> Floats:
     rounding = SUMS_ERROR * basis.norms + 4e-15 * (basis.dense_norms @ np.abs(basis.transform) + basis.effect_norms)
-    allowed: Floats = TOLERANCE * np.sqrt(squares) + np.abs(weights) @ rounding
+    allowed: Floats = TOLERANCE * np.sqrt(own) + np.abs(weights) @ rounding
     return allowed
 
 
@@ -114,7 +116,7 @@ class _Pass:
             for block in self.frame.blocks(batch, max(widths)):
                 # Finding each row's level is shared work, and must not fall on the method that comes first.
                 for factor in factors.union(self.tasks[0].factors):
-                    block.spread(factor).plan()
+                    block.spread(factor)
                 for task, found in zip(self.tasks, measures, strict=True):
                     found.add(task, block, clock)
             homes = [_homes(batch.codes[factor], batch.codes[cluster]) for factor, cluster in self.candidates]

@@ -62,7 +62,7 @@ class Solver:
         apply = self.system.apply if self.matrix is None else self.matrix.__matmul__
         precondition = self.factor or (lambda residual: residual * self._jacobi)
         weights = self.system.weights[:, None]
-        active = np.flatnonzero(left.any(axis=0))
+        active = np.flatnonzero(_dots(left, left / weights) > (TOLERANCE / 100) ** 2)
         residual, direction, previous = left[:, active], np.zeros((len(left), len(active))), np.ones(len(active))
         for _ in range(most):
             if not len(active):

@@ -9,7 +9,7 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Sample
 from fwl_cli.errors import InputError
 from fwl_cli.model import Term
-from fwl_cli.regression.blocks import Combination, Frame, LevelSums
+from fwl_cli.regression.blocks import Combination, Frame, LevelSums, cross
 from fwl_cli.regression.pairs import Matrix, Pair, PairCounts, PairPiece, PairPlan
 
 
@@ -54,7 +54,7 @@ def _sum_batch(
     for block in frame.blocks(batch):
         values = columns(block) if columns else block.values
         weighted = block.weighted(values)
-        gram += weighted @ values.T
+        gram += cross(weighted, values)
         for factor, sums in by_level.items():
             sums.add(*block.spread(factor).sums(weighted))
     weights = batch.column(frame.weights) if frame.weights and plans else None

@@ -38,8 +38,10 @@ class Solution:
 def needs_of(model: Model, sample: Sample, *, main: bool) -> Needs:
     """`main` is the regression whose figures the warnings judge."""
     crossings = [model.periods] if model.periods else [term for _, term in model.cluster_crossings]
+    only_to_warn = main and model.se is None and not model.cluster
     return Needs(
-        by_row=model.se_type.startswith("hc") or (main and model.se is None and not model.cluster),
+        by_row=model.se_type.startswith("hc") or only_to_warn,
+        only_to_warn=only_to_warn,
         by_level={factor: len(sample.factors[factor]) for factor in crossings},
         shares={factor: len(sample.factors[factor]) for factor in model.cluster if main},
         frequencies=bool(model.freq_weights),
@@ -84,10 +86,8 @@ def solve(regression: Regression, moments: Moments, size: Size, model: Model, sa
 def _products(left: Floats, right: Floats, shape: tuple[int, ...]) -> Floats:
     """From scores (levels, outcomes × terms) to their cross-products (outcomes, terms, terms)."""
     terms, outcomes = shape
-    first, second = (scores.reshape(-1, outcomes, terms) for scores in (left, right))
-    if terms == 1:
-        return np.asarray(np.einsum("lot,lou->otu", first, second))
-    return np.array([first[:, i].T @ second[:, i] for i in range(outcomes)])
+    blocks = [slice(i * terms, (i + 1) * terms) for i in range(outcomes)]
+    return np.array([left[:, block].T @ right[:, block] for block in blocks])
 
 
 def _newey_west(scores: Floats, periods: Levels, lags: int, shape: tuple[int, ...]) -> Floats:
