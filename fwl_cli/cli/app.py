@@ -21,6 +21,7 @@ COMMANDS = (
     "residualize",
     "check",
     "plot",
+    "explain",
     "table",
     "simulate",
 )  # fmt: skip

@@ -1,0 +1,44 @@
+from typing import Annotated, Literal
+
+import typer
+
+from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.outcome import conclude
+from fwl_cli.cli.progress import progress_bar
+from fwl_cli.cli.streams import emit, show
+from fwl_cli.model import Request
+from fwl_cli.report.explanation import explained_document, explained_report
+from fwl_cli.report.json_format import to_json
+
+Format = Literal["table", "json", "markdown"]
+
+
+@takes_request()
+def explain(
+    request: Request,
+    benchmark: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Adjust for a missing control 1, 2 and 3 times as strong as this one."),
+    ] = None,
+    format: Annotated[Format, typer.Option(metavar="NAME", help="table, json or markdown.")] = "table",
+) -> None:
+    """Show what moves the estimate, and what would overturn it.
+
+    Reports the shift due to each control, the factors of the standard error, how strong a missing control would have
+    to be, the rows that carry the estimate, and whom it is about.
+
+    Examples:
+      fwl explain sample_data/penguins.csv --y bill_depth_mm \\
+          --treat bill_length_mm --controls species sex --benchmark sex
+      fwl explain panel.parquet --y wage --treat union --absorb worker year \\
+          --cluster worker --format json
+    """
+    from fwl_cli.diagnostics.explain import assemble
+
+    with progress_bar() as progress:
+        explained = assemble.explain(request, benchmark, progress)
+    if format == "json":
+        emit(to_json(explained_document(explained)))
+    else:
+        show(explained_report(explained), format)
+    conclude(explained.result)

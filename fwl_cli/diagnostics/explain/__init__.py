@@ -1,0 +1,1 @@
+"""Which controls and rows move an estimate, and what would overturn it. `assemble` is the way in."""

@@ -1,0 +1,58 @@
+"""Find the largest values among any number of rows, in bounded memory. Both summaries merge."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Ints
+
+# Positive floats sort as their bits do, so the leading bits number 64 bins in each octave from 2⁻⁶⁰ to 2⁴.
+_SHIFT = 52 - 6
+_FIRST = int(np.float64(2.0**-60).view(np.int64)) >> _SHIFT
+_BINS = 64 * 64
+
+
+class Histogram:
+    """Counts on a logarithmic scale, of values that are at most about 1. The first bin holds negative ones too."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros(_BINS)
+
+    def add(self, values: Floats, copies: Floats | None) -> None:
+        bins = values.view(np.int64) >> _SHIFT
+        bins -= _FIRST
+        self.counts += np.bincount(np.clip(bins, 0, _BINS - 1, out=bins), copies, _BINS)
+
+    def merge(self, other: "Histogram") -> None:
+        self.counts += other.counts
+
+    def bracket(self, rank: int) -> tuple[float, float]:
+        """The edges of the bin that holds the `rank`-th largest value."""
+        found = max(_BINS - 1 - int(np.searchsorted(np.cumsum(self.counts[::-1]), rank)), 0)
+        low, high = (np.array([found, found + 1], np.int64) + _FIRST << _SHIFT).view(np.float64).tolist()
+        return low if found else 0.0, high
+
+
+class Largest:
+    """The `size` rows of the largest score above `floor`, each with some details. Of equals, the earlier row wins."""
+
+    def __init__(self, size: int, details: int, floor: float) -> None:
+        self.size, self.floor = size, floor
+        self.rows: Ints = np.zeros(0, np.int64)
+        self.scores, self.details = np.zeros(0), np.zeros((details, 0))
+
+    def offer(self, scores: Floats, rows: Ints, details: Sequence[Floats] | Floats) -> None:
+        chosen = np.flatnonzero(scores > self.floor)
+        if len(chosen) > self.size:
+            chosen = chosen[scores[chosen] >= np.partition(scores[chosen], -self.size)[-self.size]]
+        if not len(chosen):
+            return
+        scores, rows = np.concatenate([self.scores, scores[chosen]]), np.concatenate([self.rows, rows[chosen]])
+        added = np.array([detail[chosen] for detail in details]).reshape(len(self.details), len(chosen))
+        order = np.lexsort((rows, -scores))[: self.size]
+        self.scores, self.rows, self.details = scores[order], rows[order], np.hstack([self.details, added])[:, order]
+        if len(order) == self.size:
+            self.floor = float(self.scores[-1])
+
+    def merge(self, other: "Largest") -> None:
+        self.offer(other.scores, other.rows, other.details)
