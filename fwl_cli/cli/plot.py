@@ -1,0 +1,98 @@
+import os
+import shutil
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.outcome import conclude
+from fwl_cli.cli.progress import progress_bar
+from fwl_cli.cli.streams import emit, tell
+from fwl_cli.errors import InputError
+from fwl_cli.model import Request
+from fwl_cli.report.terminal import WIDTH
+
+if TYPE_CHECKING:
+    from fwl_cli.picture import Picture
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+@takes_request(without=["show_controls"])
+def plot(
+    request: Request,
+    output: Annotated[
+        str | None,
+        typer.Option("-o", "--output", metavar="PATH", help="A .png, .svg or .pdf file; by default the terminal."),
+    ] = None,
+    bins: Annotated[
+        int | None, typer.Option(metavar="N", help="Draw the weighted means of N bins in place of the rows.")
+    ] = None,
+    estimates: Annotated[
+        bool, typer.Option("--estimates", help="Draw only the estimates and their intervals.")
+    ] = False,
+) -> None:
+    """Draw the raw and the residualized relation.
+
+    A treatment of three or more levels, as in an event study, and --by are drawn as estimates with their intervals.
+
+    Examples:
+      fwl plot sample_data/penguins.csv --y bill_depth_mm --treat bill_length_mm \\
+          --controls species -o penguins.png
+      fwl plot panel.parquet --y wage --treat tenure --absorb worker year --bins 20
+      fwl plot states.csv --y crime --treat period --categorical period \\
+          --reference period=-1 --absorb state year --cluster state -o event.pdf
+    """
+    format = None if output is None else _format_of(output)
+    _require("matplotlib" if format else "plotext")
+    from fwl_cli.data.output import check_destination
+    from fwl_cli.diagnostics.plot.gather import FOR_FILE, FOR_TERMINAL, gather
+
+    if output:
+        check_destination(output, [request.file])
+    marking = replace(FOR_FILE if format else FOR_TERMINAL, bins=bins)
+    with progress_bar() as progress:
+        picture = gather(request, marking, estimates=estimates, progress=progress)
+    if picture.result.fits and output and format:
+        _write(picture, output, format, request.file)
+    elif picture.result.fits:
+        _print(picture)
+    conclude(picture.result)
+
+
+def _format_of(output: str) -> str:
+    format = Path(output).suffix.lower().removeprefix(".")
+    if format not in _FORMATS:
+        raise InputError(f"-o {output}: the name must end in .png, .svg or .pdf. Without -o, the plot is text.")
+    return format
+
+
+def _require(library: str) -> None:
+    """Before the fit, which may be long."""
+    if not find_spec(library):
+        raise InputError(f"This plot needs {library}, from the plot extra: pip install '.[plot]' in a clone of fwl.")
+
+
+def _print(picture: "Picture") -> None:
+    from fwl_cli.report.plot.text import to_text
+
+    width, colour = WIDTH, False
+    if sys.stdout.isatty():
+        width = min(max(shutil.get_terminal_size().columns, WIDTH // 2), WIDTH)
+        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    emit(to_text(picture, width, colour))
+
+
+def _write(picture: "Picture", output: str, format: str, source: str) -> None:
+    from fwl_cli.data.output import whole_file
+    from fwl_cli.report.plot.image import to_image
+
+    image = to_image(picture, format)
+    with whole_file(output, [source]) as stream:
+        stream.write(image.data)
+    if image.missing:
+        tell(f"warning: no installed font has {image.missing}, so the picture shows boxes. An .svg keeps the text.")

@@ -1,0 +1,1 @@
+"""From a run to the picture of it, in bounded memory."""

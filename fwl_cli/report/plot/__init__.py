@@ -1,0 +1,1 @@
+"""A picture as an image file, or as text for a terminal."""

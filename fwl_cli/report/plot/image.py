@@ -1,0 +1,109 @@
+"""A picture as one PNG, SVG or PDF page: a heading, a row of panels for each relation, the charts and the notes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from io import BytesIO
+
+from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from fwl_cli.model import Model
+from fwl_cli.picture import Chart, Picture, Relation
+from fwl_cli.report.plot import words
+from fwl_cli.report.plot.panels import (
+    CHARACTERS_AN_INCH,
+    draw_chart,
+    draw_origin,
+    draw_scatter,
+    draw_slope,
+    side_width,
+    wrapped,
+)
+from fwl_cli.report.plot.style import QUIET, cover_characters, paper_style
+
+# In inches.
+_WIDE, _NARROW, _MARGIN = 9.0, 6.5, 0.12
+_ROW, _PANEL, _NAME = 3.2, 2.25, 0.22
+_HEADING_LINE, _NOTE_LINE = 0.18, 0.145
+_UNDATED: dict[str, dict[str, str | None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+@dataclass(frozen=True)
+class Image:
+    data: bytes
+    missing: str  # characters that no installed font has
+
+
+def to_image(picture: Picture, format: str) -> Image:
+    with paper_style():
+        figure, stream = compose(picture), BytesIO()
+        missing = cover_characters(figure)
+        figure.savefig(stream, format=format, metadata=_UNDATED.get(format))
+    # Whatever shows an SVG brings its own fonts.
+    return Image(stream.getvalue(), "" if format == "svg" else missing)
+
+
+def compose(picture: Picture) -> Figure:
+    model, relations, charts = picture.result.model, picture.relations, picture.charts
+    width = max([_WIDE if relations or len(charts) > 1 else _NARROW, *(_row_width(model, r) for r in relations)])
+    columns = 1 if len(charts) == 1 else 3 if len(charts) in (3, 6) or len(charts) > 8 else 2
+    chart_rows = [charts[row * columns :][:columns] for row in range(math.ceil(len(charts) / columns))]
+    heights = [_ROW] * len(relations) + [max(map(_chart_height, row)) for row in chart_rows]
+    figure = _page(picture, width, sum(heights))
+    # Six columns divide into the panels of every row, whether it has one, two or three.
+    grid = figure.add_gridspec(len(heights), 6, height_ratios=[height - 0.8 for height in heights])
+    for row, relation in enumerate(relations):
+        _draw_relation(figure, [grid[row, first : first + 2] for first in (0, 2, 4)], model, relation)
+    span = 6 // columns
+    for row, members in enumerate(chart_rows, len(relations)):
+        for column, chart in enumerate(members):
+            axes = figure.add_subplot(grid[row, column * span : (column + 1) * span])
+            labels = words.chart_labels(model, chart)
+            if len(charts) == 1 and not relations and (not model.by or chart.across == ", ".join(model.by)):
+                labels = replace(labels, title="")  # The heading says it.
+            draw_chart(axes, chart, labels, (width / columns - 0.7, heights[row] - 0.6))
+    return figure
+
+
+def _row_width(model: Model, relation: Relation) -> float:
+    """Long names and numbers widen the page, so that the panels keep room for their titles."""
+    raw = side_width(relation.raw, words.raw_labels(model, relation), _PANEL)
+    residual = side_width(relation.residual, words.residual_labels(model, relation), _PANEL)
+    return raw + 2 * residual + 3 * (_PANEL + 2 * _MARGIN)
+
+
+def _chart_height(chart: Chart) -> float:
+    return _ROW if chart.upright else max(1.8, 1.0 + _NAME * len(chart.entries))
+
+
+def _page(picture: Picture, width: float, panels_height: float) -> Figure:
+    room = (width - 2 * _MARGIN) * CHARACTERS_AN_INCH
+    heading = wrapped(words.heading(picture), 1.05 * room, 5)
+    sentences = " ".join(words.notes(picture, shows_weights=True))
+    notes = "\n".join(wrapped(text, 1.42 * room, 60) for text in (words.sample(picture), sentences) if text)
+    top = 2 * _MARGIN + _HEADING_LINE * len(heading.splitlines())
+    bottom = 1.5 * _MARGIN + _NOTE_LINE * len(notes.splitlines())
+    height = top + panels_height + bottom
+    layout = ConstrainedLayoutEngine(
+        w_pad=_MARGIN, h_pad=0.09, wspace=0, hspace=0, rect=(0, bottom / height, 1, panels_height / height)
+    )
+    figure = Figure((width, height), layout=layout)
+    figure.text(_MARGIN / width, 1 - _MARGIN / height, heading, fontsize=10, va="top")
+    figure.text(_MARGIN / width, _MARGIN / height, notes, fontsize=7.5, color=QUIET, va="bottom", linespacing=1.35)
+    return figure
+
+
+def _draw_relation(figure: Figure, places: Sequence[SubplotSpec], model: Model, relation: Relation) -> None:
+    raw, bare, fitted = (figure.add_subplot(place) for place in places)
+    labels = words.residual_labels(model, relation)
+    draw_scatter(raw, relation.raw, words.raw_labels(model, relation), _PANEL)
+    if relation.raw.slope:
+        draw_slope(raw, relation.raw.slope, with_interval=False)
+    unfitted = replace(labels, title="Residuals", figures=words.removed(model, relation))
+    for axes, own in ((bare, unfitted), (fitted, labels)):
+        draw_scatter(axes, relation.residual, own, _PANEL)
+        draw_origin(axes)
+    if relation.residual.slope:
+        draw_slope(fitted, relation.residual.slope, with_interval=True)
