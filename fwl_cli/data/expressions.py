@@ -18,11 +18,13 @@ import polars as pl
 from fwl_cli.errors import InputError
 
 MAX_CHARACTERS = 10_000
+MAX_OPERATORS = 300  # Polars' parser takes cubic time in the length of a chain of them
 
 Node = Any
 """An expression as Polars writes it in JSON: {kind: body}."""
 
-_COMPARISONS = {"Eq", "NotEq", "EqValidity", "NotEqValidity", "Lt", "LtEq", "Gt", "GtEq", "IsIn"}
+_ORDERINGS = {"Lt", "LtEq", "Gt", "GtEq"}
+_COMPARISONS = {"Eq", "NotEq", "EqValidity", "NotEqValidity", "IsIn", *_ORDERINGS}
 _LOGIC = {"And", "Or", "Xor"}
 _NUMERIC = {"Sqrt", "Cbrt", "ToFloat", "Div", "Mul", "Rem", "IntDiv"}
 _LARGEST_RESULT: Mapping[str, Callable[..., int]] = {
@@ -40,6 +42,16 @@ _NOT_ROW_WISE = (
     "are not allowed; compute such a figure first and write it as a number"
 )
 _TOO_DEEP = "it is nested too deeply; build it in steps with --derive"
+_REFUSED_TEXT = (
+    (r"^\s*$", "it is empty"),
+    # Polars opens the files that a subquery names while it is still parsing.
+    (r"\bselect\b|\(\s*from\b", _NOT_ROW_WISE),
+    (r"--|/\*", "-- and /* start a comment, which would hide the rest; write a - (-b) with brackets"),
+    (r"(=|<>)\s*null\b", "nothing equals NULL; write IS NULL or IS NOT NULL"),
+)
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
+_OPERATOR = re.compile(r"[-+*/%&]|\|\|?|::|\b(?:and|or|xor)\b", re.IGNORECASE)
+_NUMBER_LIST = re.compile(r"\bin\s*\([-\d.,\s]*\)", re.IGNORECASE)
 _DERIVE = re.compile(r'\s*(?:"((?:[^"]|"")+)"|([^="<>!]+?))\s*=(?!=)\s*(\S.*?)\s*', re.DOTALL)
 
 
@@ -88,7 +100,7 @@ def _explained(sql: str, option: str) -> Iterator[None]:
         yield
     except RecursionError:
         raise InputError(f"{option} {_quoted(sql)}: {_TOO_DEEP}.") from None
-    except (_Refusal, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except (_Refusal, OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"{option} {_quoted(sql)}: {reason}.") from None
 
@@ -102,10 +114,18 @@ def _quoted(text: str) -> str:
     return repr(text if len(text) <= 200 else text[:200] + "…")
 
 
+def _check_text(sql: str) -> None:
+    unquoted = _QUOTED.sub("x", sql)
+    for pattern, reason in _REFUSED_TEXT:
+        if re.search(pattern, unquoted, re.IGNORECASE):
+            raise _Refusal(reason)
+    if len(_OPERATOR.findall(_NUMBER_LIST.sub("", unquoted))) > MAX_OPERATORS:
+        raise _Refusal(f"it has more than {MAX_OPERATORS} operators; use IN (…), or build it in steps with --derive")
+
+
 def _parse(sql: str) -> Node:
-    if not sql.strip():
-        raise _Refusal("it is empty")
-    tree = json.loads(pl.sql_expr(sql).meta.serialize(format="json"))
+    _check_text(sql)
+    tree = _node(pl.sql_expr(sql))
     if "Alias" in tree:
         # Polars takes a trailing word for the result's name, so 'age > 30 female' would ignore half of what was meant.
         raise _Refusal(
@@ -250,6 +270,8 @@ def _prepare(operation: str, operands: list[_Typed]) -> tuple[list[_Typed], int 
     if operation in _COMPARISONS:
         # Single precision stays, so that x = 0.1 finds the 0.1 that the file stored.
         left, right = operands
+        if operation in _ORDERINGS and _operation(left.node) in _ORDERINGS and right.dtype != pl.Boolean:
+            raise _Refusal("a < x < b compares true or false with b; write a < x AND x < b")
         return [_comparable(left, right), _comparable(right, left)], None
     if operation in _LOGIC and any(each.dtype not in (pl.Boolean, pl.Null) for each in operands):
         # Polars would combine the bits, so that 1 AND 2 is 0.

@@ -21,6 +21,7 @@ from fwl_cli.errors import InputError
 
 _STANDARD_INPUT, _STANDARD_OUTPUT, _STANDARD_ERROR = 0, 1, 2
 _POLL_SECONDS = 0.02
+_SLICE_CELLS = 1 << 18
 # A reader holds a whole row group, so wide frames get shorter ones.
 _GROUP_ROWS, _GROUP_CELLS = 1 << 17, 1 << 21
 
@@ -82,9 +83,14 @@ def write_frames(
     with whole_file(path, inputs) as stream:
         relay = _Relay(stream)
         try:
-            write(iter(frames), names, cast(BinaryIO, relay))
+            write(chain.from_iterable(map(_slices, frames)), names, cast(BinaryIO, relay))
         except (OSError, pl.exceptions.PolarsError) as error:
             raise relay.fault or error from None
+
+
+def _slices(frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    """Polars buffers a fixed number of frames, whatever their size."""
+    return frame.iter_slices(max(1, _SLICE_CELLS // frame.width)) if frame.height else [frame]
 
 
 class _Relay:
