@@ -122,6 +122,7 @@ class Sample:
     coarse: frozenset[str]  # numeric columns that were rounded to single precision
     memory: Allowance
     group: Mapping[str, Value] | None = None
+    ungrouped: int = 0  # rows of the file in which a column of --by is missing
     dropped: DroppedRows = field(default_factory=DroppedRows)
     missing_by_column: Mapping[str, int] = field(default_factory=dict)
     emptied: Mapping[Term, int] = field(default_factory=dict)  # clusters and effects that missing values removed

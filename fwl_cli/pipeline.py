@@ -1,9 +1,11 @@
 """The one way from a request to fits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from time import perf_counter
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -18,25 +20,34 @@ from fwl_cli.data.stream import Threads, Workers
 from fwl_cli.data.survey import Survey, take_survey
 from fwl_cli.data.table import open_table
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.model import Allowance, Caution, Failure, Fit, Model, Progress, Request, Result
+from fwl_cli.model import Allowance, Failure, Fit, Model, Progress, Request, Result
 from fwl_cli.regression.engine import Fitted, fit_sample
 from fwl_cli.regression.footprint import largest_footprint
 from fwl_cli.regression.summary import summarise
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
-class Outcome:
+class Records:
+    fits: tuple[Fit, ...]
+    failures: tuple[Failure, ...]
+
+
+@dataclass(frozen=True)
+class Outcome(Records):
     """What became of the outcomes that share one sample."""
 
     fitted: Fitted | None  # None where the sample as a whole could not be fitted
-    fits: tuple[Fit, ...]
-    failures: tuple[Failure, ...]
     pool: Pool  # the rows that the sample was drawn from
+
+    def records(self) -> Records:
+        return Records(self.fits, self.failures)
 
 
 def run(request: Request, progress: Progress | None = None) -> Result:
     with open_run(request, progress) as opened:
-        return opened.result(opened.samples())
+        return opened.result(opened.records())
 
 
 @contextmanager
@@ -75,18 +86,26 @@ class Run:
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
         sets = [self.model.y] if shared else outcome_sets(self.survey)
-        pools, cautions = self._pools()
-        for pool in pools:
+        for pool in self._each_pool(lambda pool: pool, 1):
             for outcomes in sets:
-                yield self._fit(self.survey, pool, outcomes, cautions)
+                yield self._fit(self.survey, pool, outcomes)
+
+    def records(self) -> Iterator[Records]:
+        """As `samples`, where only the records are wanted, so that other processes can fit some of the groups."""
+        sets = outcome_sets(self.survey)
+
+        def fit_all(pool: Pool) -> list[Records]:
+            return [self._fit(self.survey, pool, outcomes).records() for outcomes in sets]
+
+        return chain.from_iterable(self._each_pool(fit_all, self.memory.threads))
 
     def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> Outcome:
         """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
         # The survey then no longer tells which rows count, so they are counted afresh.
         survey = replace(self.survey, findings=replace(self.survey.findings, zero_weights=True))
-        return self._fit(survey, replace(pool, stream=pool.stream.then(thin)), (outcome,), ())
+        return self._fit(survey, replace(pool, stream=pool.stream.then(thin)), (outcome,))
 
-    def result(self, samples: Iterator[Outcome] | list[Outcome]) -> Result:
+    def result(self, samples: Iterable[Records]) -> Result:
         """The records, group by group in the order of --y. Where a single fit was asked for, its failure is raised."""
         fits: list[Fit] = []
         failures: list[Failure] = []
@@ -100,23 +119,19 @@ class Run:
         fits.sort(key=lambda fit: (groups[id(fit.group)], self.model.y.index(fit.outcome)))
         return Result(self.model, tuple(fits), tuple(failures))
 
-    def _pools(self) -> tuple[Iterator[Pool], tuple[Caution, ...]]:
+    def _each_pool(self, function: Callable[[Pool], T], processes: int) -> Iterator[T]:
         if not self.model.by:
-            return iter([Pool(self._stream, self.survey.findings.filtered.total())]), ()
-        groups = find_groups(self.survey, self._stream)
-        message = f"{groups.ungrouped:,} rows are in no group, because a column of --by is missing in them."
-        return groups.pools(self._room), (Caution("missing_group", message),) if groups.ungrouped else ()
+            return iter([function(Pool(self._stream, self.survey.findings.filtered.total()))])
+        return find_groups(self.survey, self._stream).map(function, self._room, processes)
 
-    def _fit(self, survey: Survey, pool: Pool, outcomes: tuple[str, ...], cautions: tuple[Caution, ...]) -> Outcome:
+    def _fit(self, survey: Survey, pool: Pool, outcomes: tuple[str, ...]) -> Outcome:
         try:
             start = perf_counter()
             sample = draw_sample(survey, pool, outcomes, self.memory)
             read_seconds = self._read_seconds + perf_counter() - start
             fitted = fit_sample(self.model, sample)
         except NotEstimableError as error:
-            return Outcome(None, (), tuple(Failure(name, pool.group, str(error)) for name in outcomes), pool)
+            return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
         records = list(summarise(fitted, read_seconds))
-        fits = [record for record in records if isinstance(record, Fit)]
-        if cautions:
-            fits = [replace(fit, warnings=fit.warnings + cautions) for fit in fits]
-        return Outcome(fitted, tuple(fits), tuple(record for record in records if isinstance(record, Failure)), pool)
+        fits = tuple(record for record in records if isinstance(record, Fit))
+        return Outcome(fits, tuple(record for record in records if isinstance(record, Failure)), fitted, pool)

@@ -85,7 +85,7 @@ class Dictionary:
     def __init__(self, values: pl.Series) -> None:
         self.size = len(values)
         if not is_text(values.dtype):
-            self.series = values.sort()
+            self.series = values.sort().rechunk()
             return
         text = values.cast(pl.String)
         order = text.arg_sort()
@@ -107,7 +107,7 @@ class Dictionary:
         return value if isinstance(value, str | int) else str(value)
 
     def numbers(self) -> Ints:
-        return self.series.cast(pl.Int64).to_numpy()
+        return _keys(self.series).astype(np.int64)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"series": self.series, "size": self.size}

@@ -1,20 +1,23 @@
 """Split the rows by `--by`, with as few reads as the memory allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Ints, Levels
 from fwl_cli.data.census import Sieve, take_census
 from fwl_cli.data.coding import KeyIndex
+from fwl_cli.data.forks import forked_map
 from fwl_cli.data.sample import Pool, no_rows, sieve_for
 from fwl_cli.data.stream import Stream, reported
 from fwl_cli.data.survey import Survey
 from fwl_cli.errors import InputError
 from fwl_cli.model import DroppedRows, term_name
 
+T = TypeVar("T")
 MOST_GROUPS = 100_000
 JOINED_ROWS = 2**15  # smaller pieces of a group are joined, since each batch costs its Python calls
 
@@ -28,34 +31,38 @@ class Groups:
     rows: Ints  # in each group
     ungrouped: int  # rows whose group is missing
 
-    def pools(self, room: int) -> Iterator[Pool]:
-        """Each group's rows, in order. As many groups are picked out in one pass as fit in `room` bytes."""
-        return reported(self._pools(room // self.survey.row_bytes), "groups", len(self.rows), self.stream.progress)
+    def map(self, function: Callable[[Pool], T], room: int, processes: int) -> Iterator[T]:
+        """Apply `function` to each group in order. One pass picks out as many groups as fit in `room` bytes."""
+        results = self._results(function, room // self.survey.row_bytes, processes)
+        return reported(results, "groups", len(self.rows), self.stream.progress)
 
-    def _pools(self, most_rows: int) -> Iterator[Pool]:
+    def _results(self, function: Callable[[Pool], T], most_rows: int, processes: int) -> Iterator[T]:
         index, ends, start = KeyIndex(self.levels.keys), np.cumsum(self.rows), 0
-        quiet = replace(self.stream, progress=None)
         while start < len(ends):
             fitting = int(np.searchsorted(ends, ends[start] - self.rows[start] + most_rows, side="right"))
-            stop = max(fitting, start + 1)
-            pick = partial(_sorted_by_group, self.sieve, index, range(start, stop))
+            wanted = range(start, max(fitting, start + 1))
+            pick = partial(_sorted_by_group, self.sieve, index, wanted)
             if fitting > start:
                 pieces = list(self.stream.map(partial(_held, pick), "grouping"))
-                for code in range(start, stop):
-                    yield self._pool(code, Stream(_joined(pieces, code - start), self.stream.workers))
-                del pieces
+                small = self.rows[start:fitting].max() <= JOINED_ROWS
+                task = partial(self._apply, function, pieces, start)
+                yield from forked_map(task, wanted, processes if small else 1)
+                del pieces, task
             else:
-                yield self._pool(start, quiet.then(partial(_rows_of, pick)))
-            start = stop
+                yield function(self._pool(start, replace(self.stream, progress=None).then(partial(_rows_of, pick))))
+            start = wanted.stop
+
+    def _apply(self, function: Callable[[Pool], T], pieces: Sequence[tuple[Batch, Ints]], first: int, code: int) -> T:
+        return function(self._pool(code, Stream(_joined(pieces, code - first), self.stream.workers)))
 
     def _pool(self, code: int, stream: Stream) -> Pool:
         by, filtered = self.sieve.model.by, self.survey.findings.filtered
         group = dict(zip(by, self.levels.value(code), strict=True))
         if not filtered:
-            return Pool(stream, 0, group)
+            return Pool(stream, 0, group, self.ungrouped)
         places = np.unravel_index(self.levels.keys[code], self.sieve.shapes[by])
         stored = tuple(self.survey.dictionaries[name].series.item(int(i)) for name, i in zip(by, places, strict=True))
-        return Pool(stream, filtered[stored], group)
+        return Pool(stream, filtered[stored], group, self.ungrouped)
 
 
 def find_groups(survey: Survey, stream: Stream) -> Groups:

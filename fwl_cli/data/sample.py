@@ -24,6 +24,7 @@ class Pool:
     stream: Stream
     filtered: int
     group: Mapping[str, Value] | None = None
+    ungrouped: int = 0  # rows in no group
 
 
 def outcome_sets(survey: Survey) -> list[tuple[str, ...]]:
@@ -66,6 +67,7 @@ def draw_sample(survey: Survey, pool: Pool, outcomes: tuple[str, ...], memory: A
         coarse=frozenset(survey.findings.coarse),
         memory=memory,
         group=pool.group,
+        ungrouped=pool.ungrouped,
         dropped=DroppedRows(pool.filtered, complete.missing, complete.zero_weight, complete.n - census.n),
         missing_by_column=dict(complete.missing_by_column),
         emptied=complete.emptied(),

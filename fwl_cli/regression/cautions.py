@@ -26,6 +26,8 @@ def sample_cautions(model: Model, sample: Sample, effective: Mapping[str, float]
             "missing_levels",
             f"Missing values remove every row of {count:,} level{'s' * (count > 1)} of '{term_name(factor)}'.",
         )
+    if sample.ungrouped:
+        yield Caution("missing_group", f"A column of --by is missing in {sample.ungrouped:,} rows, which no fit uses.")
     if model.absorb and model.se is None and not model.cluster:
         yield Caution(
             "unclustered_effects",

@@ -14,6 +14,8 @@ def inverse_root(gram: Floats) -> Floats:
 
 
 def inverse(gram: Floats) -> Floats:
+    if len(gram) == 1:
+        return 1 / gram
     root = inverse_root(gram)
     return root @ root.T
 
