@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench figure
 
 demo: $(INSTALLED)
 	$(BIN)/fwl fit sample_data/penguins.csv --y bill_depth_mm --treat bill_length_mm --controls species
@@ -21,6 +21,11 @@ lint: $(INSTALLED)-dev
 # For the choices, run: make bench ARGS=--help
 bench: $(INSTALLED)-dev
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# The picture in the README and in docs/plot.md.
+figure: $(INSTALLED)-dev
+	$(BIN)/fwl plot sample_data/penguins.csv --y bill_depth_mm --treat bill_length_mm --controls species \
+		-o docs/penguins.png
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

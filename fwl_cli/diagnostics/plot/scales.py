@@ -82,7 +82,8 @@ def _quantiles(values: Floats, counts: Floats, *shares: float) -> Floats:
 
 
 def padded(low: float, high: float, jitter: float = 0.0) -> Axis:
-    margin = MARGIN * (high - low or abs(high) or 1) + jitter / 2
+    is_one_value = high - low <= 1e-14 * abs(high)  # as the estimates of exact fits are, but for rounding
+    margin = MARGIN * ((abs(high) or 1) if is_one_value else high - low) + jitter / 2
     return Axis(low - margin, high + margin)
 
 

@@ -27,6 +27,7 @@ from fwl_cli.report.plot.style import QUIET, cover_characters, paper_style
 _WIDE, _NARROW, _MARGIN = 9.0, 6.5, 0.12
 _ROW, _PANEL, _NAME = 3.2, 2.25, 0.22
 _HEADING_LINE, _NOTE_LINE = 0.18, 0.145
+_SHORT_NAME = 12  # characters
 _UNDATED: dict[str, dict[str, str | None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
@@ -48,7 +49,7 @@ def to_image(picture: Picture, format: str) -> Image:
 def compose(picture: Picture) -> Figure:
     model, relations, charts = picture.result.model, picture.relations, picture.charts
     width = max([_WIDE if relations or len(charts) > 1 else _NARROW, *(_row_width(model, r) for r in relations)])
-    columns = 1 if len(charts) == 1 else 3 if len(charts) in (3, 6) or len(charts) > 8 else 2
+    columns = _columns(charts)
     chart_rows = [charts[row * columns :][:columns] for row in range(math.ceil(len(charts) / columns))]
     heights = [_ROW] * len(relations) + [max(map(_chart_height, row)) for row in chart_rows]
     figure = _page(picture, width, sum(heights))
@@ -72,6 +73,13 @@ def _row_width(model: Model, relation: Relation) -> float:
     raw = side_width(relation.raw, words.raw_labels(model, relation), _PANEL)
     residual = side_width(relation.residual, words.residual_labels(model, relation), _PANEL)
     return raw + 2 * residual + 3 * (_PANEL + 2 * _MARGIN)
+
+
+def _columns(charts: Sequence[Chart]) -> int:
+    """Three where they fill the rows or the charts are many, unless long names need the room."""
+    names = [name for chart in charts if not chart.upright for name in (chart.levels.names or {}).values()]
+    is_roomy = max(map(len, names), default=0) <= _SHORT_NAME
+    return 1 if len(charts) == 1 else 3 if is_roomy and (len(charts) in (3, 6) or len(charts) > 8) else 2
 
 
 def _chart_height(chart: Chart) -> float:

@@ -14,14 +14,18 @@ def ticks(axis: Axis, most: int) -> dict[float, str]:
 
 
 def ticks_across(axis: Axis, room: int, most: int, longest: int = 24) -> dict[float, str]:
-    """Those that fit side by side in `room` characters."""
-    while True:
-        found = {place: shortened(text, longest) for place, text in ticks(axis, most).items()}
-        places = sorted(found)
-        gaps = [(b - a) / (axis.high - axis.low) * room for a, b in pairwise(places)]
-        if most <= 2 or min(gaps, default=room) >= max(map(len, found.values()), default=0) + 1:
-            return found
-        most -= 1
+    """Those that fit side by side in `room` characters. Two always stay, or the axis would have no scale."""
+    found = ticks(axis, most)
+    for fewer in range(most - 1, 0, -1):
+        if axis.names:
+            found = {place: shortened(name, longest) for place, name in found.items()}
+        gap = min((b - a for a, b in pairwise(found)), default=math.inf) / (axis.high - axis.low) * room
+        if gap > max(map(len, found.values()), default=0):
+            break
+        if len(thinner := ticks(axis, fewer)) < 2:
+            return {place: found[place] for place in (min(found), max(found))}
+        found = thinner
+    return found
 
 
 def shortened(text: str, longest: int) -> str:
