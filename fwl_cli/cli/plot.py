@@ -11,7 +11,7 @@ import typer
 from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
-from fwl_cli.cli.streams import emit, tell
+from fwl_cli.cli.streams import emit, notify
 from fwl_cli.errors import InputError
 from fwl_cli.model import Request
 from fwl_cli.report.terminal import WIDTH
@@ -95,4 +95,4 @@ def _write(picture: "Picture", output: str, format: str, source: str) -> None:
     with whole_file(output, [source]) as stream:
         stream.write(image.data)
     if image.missing:
-        tell(f"warning: no installed font has {image.missing}, so the picture shows boxes. An .svg keeps the text.")
+        notify("warning", f"no installed font has {image.missing}, so the picture shows boxes. An .svg keeps the text.")
