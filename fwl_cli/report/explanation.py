@@ -9,6 +9,7 @@ from fwl_cli.report import phrases
 from fwl_cli.report.comparison import comparison
 from fwl_cli.report.explanation_parts import Parts, proportion
 from fwl_cli.report.figures import UNDEFINED, figure, last_place
+from fwl_cli.report.fits import for_reading
 from fwl_cli.report.json_format import Document, result_document
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.notices import fit_label
@@ -34,9 +35,10 @@ def explained_document(explained: Explained) -> Document:
 
 def explained_report(explained: Explained) -> list[Block]:
     model = explained.result.model
+    # What these options ask for is in the table of `fwl fit`.
+    blocks = for_reading(explained.result) if model.show_controls or model.test else []
     if sum(map(len, explained.explanations)) > _MOST_IN_FULL:
-        return _overview(explained)
-    blocks: list[Block] = []
+        return blocks + _overview(explained)
     for fit, by_term in zip(explained.result.fits, explained.explanations, strict=True):
         blocks.append(comparison(model, fit)[0])  # the heading of `fwl fit`
         blocks += [block for term, found in by_term.items() for block in Parts(model, fit, term, found).blocks()]
@@ -84,7 +86,9 @@ def _bounds(explained: Explained) -> Block:
     for fit, by_term in zip(explained.result.fits, explained.explanations, strict=True):
         for term, found in by_term.items():
             if found.bounds:
-                header = [Row("adjusted coef", [f"{bound.multiple}× {found.benchmark}" for bound in found.bounds])]
+                header = [
+                    Row("coef, given a confounder", [f"{bound.multiple}× {found.benchmark}" for bound in found.bounds])
+                ]
                 cells = [figure(bound.coef, last_place([fit.fwl[term]])) for bound in found.bounds]
                 body.append(Row(_label(fit_label(explained.result, fit), fit, term), cells))
     return Grid(header, body) if body else []

@@ -113,22 +113,23 @@ class Parts:
             yield from self._bounds(found.bounds)
 
     def _bounds(self, bounds: Sequence[Bound]) -> Iterator[Block]:
-        name, body, notes = self.found.benchmark, [], []
-        for bound in bounds:
-            if bound.coef is None:
-                notes.append(f"None can be {bound.multiple}× {name}: it would explain all that is left of {self.term}.")
-                continue
-            if bound.r2_outcome == 1:
-                notes.append(f"At {bound.multiple}× it would explain all that is left of {self.fit.outcome}.")
-            interval = f"{self._figure(bound.ci_low)} to {self._figure(bound.ci_high)}"
-            shares = proportion(bound.r2_treatment), proportion(bound.r2_outcome)
-            body.append(
-                Row(f"{bound.multiple}× {name}", [*shares, *map(self._figure, (bound.coef, bound.se)), interval])
-            )
-        if body:
-            columns = ["treatment", "outcome", "coef", "SE", f"{percent(self.model.level)} interval"]
-            yield Grid([Row("as strong as", columns)], body)
-        yield [Line(text) for text in notes]
+        columns = ["R² treatment", "R² outcome", "coef", "SE", f"{percent(self.model.level)} interval"]
+        yield Grid([Row("as strong as", columns)], [self._bound(bound) for bound in bounds])
+        limits = {
+            f"none can be as strong, as it would explain more than is left of {self.term}": [
+                bound.multiple for bound in bounds if bound.coef is None
+            ],
+            f"it could explain all that is left of {self.fit.outcome}, and so leave no SE": [
+                bound.multiple for bound in bounds if bound.r2_outcome == 1
+            ],
+        }
+        yield [Line(f"From {multiples[0]}× on, {text}.") for text, multiples in limits.items() if multiples]
+
+    def _bound(self, bound: Bound) -> Row:
+        errors = [self._figure(bound.se), f"{self._figure(bound.ci_low)} to {self._figure(bound.ci_high)}"]
+        shares = proportion(bound.r2_treatment), proportion(bound.r2_outcome)
+        cells = [*shares, self._figure(bound.coef), *(errors if bound.se else [UNDEFINED] * 2)]
+        return Row(f"{bound.multiple}× {self.found.benchmark}", cells)
 
     def _influence(self) -> Iterator[Block]:
         found, rows = self.found, self.found.influential_rows or ()
@@ -155,6 +156,9 @@ class Parts:
     def _flips(self, flips: Flips) -> Iterator[Line]:
         level = f"at the {percent(1 - self.model.level)} level"
         verdict = f"ends its significance {level}" if flips.significant else f"makes it significant {level}"
+        after = flips.significance.p if flips.significance else None
+        if flips.significant and after is not None and after < 1 - self.model.level:
+            verdict = f"makes it significant {level} with the opposite sign"
         for removal, effect in ((flips.sign, "reverses the sign"), (flips.significance, verdict)):
             if removal:
                 refit = self._estimate(removal.coef, removal.se, removal.p)

@@ -42,7 +42,7 @@ def test_the_report_has_every_part(fwl, file):
     args = ("explain", file, *MODEL, "--benchmark", "a", "--cluster", "h")
     text, found = prose(fwl(*args)), fwl(*args, "--format", "json").fit["explain"]["x"]
     for words in (
-        f"a +{found['shifts']['a']:.3f}".replace("+-", "-")[:-1],
+        f"a {found['shifts']['a']:+.4f}"[:-2],
         f"explain {found['robustness_value']:.1%} of the remaining variance",
         "rest on classical errors, not on the clustered ones",
         "1× a",
@@ -122,3 +122,7 @@ def test_levels_stay_text(fwl, write):
     file = write(data | {"g": np.char.add("\x1b[31m*|", data["g"])})
     assert "\x1b" not in fwl("explain", file, *MODEL).out
     assert r"\[31m\*\|g" in fwl("explain", file, *MODEL, "--format", "markdown").out
+
+
+def test_shown_controls_are_printed(fwl, file):
+    assert "(Intercept)" in prose(fwl("explain", file, *MODEL, "--show-controls"))

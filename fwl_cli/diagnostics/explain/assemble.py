@@ -103,11 +103,11 @@ class _Explainer:
 
 
 def _with_influence(found: Explanation, rows: RowFindings, refits: Refits, term: str) -> Explanation:
-    influential = rows.carriers[refits.fit.outcome, term].influential(refits)
-    found = replace(found, influential_rows=influential, influence_exact=rows.exact)
+    carriers = rows.carriers[refits.fit.outcome, term]
+    found = replace(found, influential_rows=carriers.influential(refits), influence_exact=rows.exact)
     if rows.unsearched:
         return _undefined(found, rows.unsearched, "flips")
-    return replace(found, flips=rows.flips(term, refits))
+    return replace(found, flips=carriers.flips(refits, rows.effort))
 
 
 def _undefined(found: Explanation, reason: str, *parts: str) -> Explanation:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
-from fwl_cli.diagnostics.explain.influence import room_of
 from fwl_cli.diagnostics.explain.passes import Rows
 from fwl_cli.diagnostics.explain.ranking import Histogram, Largest
 
@@ -67,7 +66,7 @@ class Candidates:
     def add(self, rows: Rows) -> None:
         shares = rows.shares[self.aim.term]
         # What the other regressors leave of the row. With it, a set of one row gives the exact change.
-        left = room_of(rows)[0] + shares
+        left = shares + rows.room
         scores = self.aim.scores(rows) / left
         chosen = np.flatnonzero(scores > self.largest.floor)
         levers, residuals = rows.levers[self.aim.term][chosen], rows.residuals[self.aim.outcome][chosen]

@@ -4,23 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fwl_cli.batch import Floats, Mask
 from fwl_cli.diagnostics.explain.passes import Rows
-from fwl_cli.diagnostics.explain.ranking import Largest
+from fwl_cli.diagnostics.explain.ranking import Largest, rounded
 from fwl_cli.explanation import InfluentialRow
 
 ROWS_KEPT = 10
-LEAST_ROOM = 1e-6  # of 1 − leverage; below it, the formula divides one rounding error by another
 NO_LEVER = 1e-20  # a share of the variance that is rounding error, as in a row with a dummy of its own
-
-
-def room_of(rows: Rows) -> tuple[Floats, Mask]:
-    """1 − leverage, and the rows where that is too small to trust. Theirs is infinite, so that they weigh nothing."""
-    assert rows.leverage is not None
-    room = 1 - rows.leverage
-    pinned = room < LEAST_ROOM
-    room[pinned] = np.inf
-    return room, pinned
 
 
 class Influence:
@@ -33,10 +22,9 @@ class Influence:
         return Influence(self.term, self.outcome)
 
     def add(self, rows: Rows) -> None:
-        room, pinned = room_of(rows)
-        pulls = rows.levers[self.term] * rows.residuals[self.outcome] / room
+        pulls = rows.levers[self.term] * rows.residuals[self.outcome] / rows.room
         self.largest.offer(np.abs(pulls), rows.places, [pulls])
-        if pinned.any():
+        if (pinned := np.isinf(rows.room)).any():
             self.delicate.offer(rows.shares[self.term] * pinned, rows.places, [])
 
     def merge(self, other: "Influence") -> None:
@@ -49,4 +37,5 @@ class Influence:
         changes.update(zip(self.largest.rows.tolist(), (0.0 - unit * self.largest.details[0]).tolist(), strict=True))
         changes.update((place, refitted(place)) for place in self.delicate.rows.tolist())
         found = [InfluentialRow(place + 1, change) for place, change in changes.items()]
-        return tuple(sorted(found, key=lambda row: -np.inf if row.change is None else -abs(row.change))[:ROWS_KEPT])
+        sizes = rounded(np.abs([np.inf if row.change is None else row.change for row in found]))
+        return tuple(found[i] for i in np.argsort(-sizes, kind="stable")[:ROWS_KEPT])

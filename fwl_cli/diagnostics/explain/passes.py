@@ -13,6 +13,8 @@ from fwl_cli.diagnostics.explain.hat import Hat
 from fwl_cli.regression.blocks import Block, Combination, Frame
 from fwl_cli.regression.engine import Fitted
 
+LEAST_ROOM = 1e-6  # below it, dividing by 1 − leverage would magnify rounding error
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -27,7 +29,7 @@ class Rows:
     shares: Floats  # their squares: each row's share of the residualized term's variance
     residuals: Floats  # (outcomes, rows)
     copies: Floats | None
-    leverage: Floats | None  # where the pass asked for it
+    room: Floats | float  # 1 − leverage, in a pass that has it; infinite below LEAST_ROOM, so that nothing is pulled
 
 
 class Collector(Protocol):
@@ -47,12 +49,18 @@ class _Former:
     hat: Hat | None
 
     def __call__(self, block: Block, places: Ints) -> Rows:
-        formed, leverage = self.columns(block), self.hat(block) if self.hat else None
+        formed = self.columns(block)
         if block.weights is not None and not self.frequencies:
             formed *= np.sqrt(block.weights)
-            leverage = None if leverage is None else block.weighted(leverage)
         levers, copies = formed[: self.terms], block.weights if self.frequencies else None
-        return Rows(block, places, levers, levers * levers, formed[self.terms :], copies, leverage)
+        return Rows(block, places, levers, levers * levers, formed[self.terms :], copies, self._room(block))
+
+    def _room(self, block: Block) -> Floats | float:
+        if not self.hat:
+            return 1.0
+        room = 1 - (self.hat(block) if self.frequencies else block.weighted(self.hat(block)))
+        room[room < LEAST_ROOM] = np.inf
+        return room
 
 
 class Passes:

@@ -43,11 +43,13 @@ class Largest:
 
     def offer(self, scores: Floats, rows: Ints, details: Sequence[Floats] | Floats) -> None:
         chosen = np.flatnonzero(scores > self.floor)
-        if len(chosen) > self.size:
-            chosen = chosen[scores[chosen] >= np.partition(scores[chosen], -self.size)[-self.size]]
         if not len(chosen):
             return
-        scores, rows = np.concatenate([self.scores, scores[chosen]]), np.concatenate([self.rows, rows[chosen]])
+        scores = rounded(scores[chosen])
+        if len(chosen) > self.size:
+            best = scores >= np.partition(scores, -self.size)[-self.size]
+            chosen, scores = chosen[best], scores[best]
+        scores, rows = np.concatenate([self.scores, scores]), np.concatenate([self.rows, rows[chosen]])
         added = np.array([detail[chosen] for detail in details]).reshape(len(self.details), len(chosen))
         order = np.lexsort((rows, -scores))[: self.size]
         self.scores, self.rows, self.details = scores[order], rows[order], np.hstack([self.details, added])[:, order]
@@ -56,3 +58,8 @@ class Largest:
 
     def merge(self, other: "Largest") -> None:
         self.offer(other.scores, other.rows, other.details)
+
+
+def rounded(values: Floats) -> Floats:
+    """To ten digits, so that rounding error does not decide the order of rows that are alike."""
+    return ((values.view(np.int64) + 2**18) >> 19 << 19).view(np.float64)

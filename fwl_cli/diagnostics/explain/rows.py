@@ -1,8 +1,7 @@
 """What an explanation needs from the rows, in two passes: one finds thresholds, the other what exceeds them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
 from fwl_cli.diagnostics.explain.algebra import Squares
@@ -13,7 +12,7 @@ from fwl_cli.diagnostics.explain.influence import Influence
 from fwl_cli.diagnostics.explain.passes import Passes
 from fwl_cli.diagnostics.explain.refits import Refits
 from fwl_cli.diagnostics.explain.removal import QUICK, THOROUGH, Effort, Goal, Search
-from fwl_cli.explanation import Concentration, Flips, InfluentialRow, Removal
+from fwl_cli.explanation import Concentration, Flips, InfluentialRow, LevelShare, Removal
 from fwl_cli.model import Fit, Model, union
 from fwl_cli.regression.engine import Fitted
 
@@ -22,19 +21,39 @@ MOST_SEARCHED_TERMS = 30
 THOROUGH_CELLS = 2e6  # rows × columns × terms, up to which refits are cheap
 
 
-@dataclass(frozen=True)
 class Carriers:
-    """The rows that carry one coefficient, as the passes found them. Refits settle the rest."""
+    """The rows that carry one coefficient. The passes find them, and refits settle the rest."""
 
-    term: str
-    unit: float  # the coefficient's change for a pull of 1
-    influence: Influence
-    candidates: Mapping[Goal, Candidates]
+    def __init__(self, fitted: Fitted, fit: Fit, term: str, squares: Squares, *, searched: bool) -> None:
+        place = fitted.terms.index(term), fitted.outcomes.index(fit.outcome)
+        self.term, self.estimate = term, fit.fwl[term]
+        self.unit = math.sqrt(squares.outcomes[fit.outcome]) / math.sqrt(squares.terms[term])  # of a pull
+        self.limit = min(max(fit.n // 4, 1), MOST_REMOVED)
+        self.goals = Goal(self.estimate, interval=False), Goal(self.estimate, interval=True)
+        self.influence = Influence(*place)
+        # A coefficient that is zero but for rounding has no sign to reverse.
+        open_goals = [goal for goal in self.goals if searched and abs(goal.distance) > 1e-13 * self.unit]
+        self.scores = {goal: ScoreHistogram(Aim(*place, goal.distance / self.unit)) for goal in open_goals}
+        self.candidates: dict[Goal, Candidates] = {}
+
+    def second_pass(self) -> list[Influence | Candidates]:
+        """Its collectors, once the first pass has filled `scores`."""
+        for goal, scores in self.scores.items():
+            self.candidates[goal] = Candidates(scores.aim, self.limit, scores.histogram.bracket(self.limit)[0])
+        return [self.influence, *self.candidates.values()]
 
     def influential(self, refits: Refits) -> tuple[InfluentialRow, ...]:
         return self.influence.rows(self.unit, partial(refits.change, self.term))
 
-    def removal(self, goal: Goal, refits: Refits, effort: Effort) -> Removal | None:
+    def flips(self, refits: Refits, effort: Effort) -> Flips:
+        sign, significance = (self._removal(goal, refits, effort) for goal in self.goals)
+        significant = self.estimate.ci_low > 0 or self.estimate.ci_high < 0
+        # What reverses the sign also ends the significance of that sign.
+        if significant and sign and (significance is None or sign.size < significance.size):
+            significance = sign
+        return Flips(self.limit, significant, sign, significance)
+
+    def _removal(self, goal: Goal, refits: Refits, effort: Effort) -> Removal | None:
         if goal not in self.candidates:
             return None
         search = Search(goal, partial(refits.without, term=self.term), bool(refits.run.model.freq_weights))
@@ -48,70 +67,35 @@ class RowFindings:
     """It keeps nothing of the fitted model, whose memory the refits need."""
 
     def __init__(self, fitted: Fitted, fits: Sequence[Fit], squares: Squares) -> None:
-        design, sample, terms = fitted.design, fitted.design.sample, fitted.terms
-        self.level, self.limit = design.model.level, min(max(sample.n // 4, 1), MOST_REMOVED)
-        self.effort = THOROUGH if sample.rows * design.width * len(terms) <= THOROUGH_CELLS else QUICK
+        design, terms = fitted.design, fitted.terms
+        self.effort = THOROUGH if design.sample.rows * design.width * len(terms) <= THOROUGH_CELLS else QUICK
         self.unsearched = _why_unsearched(design.model, len(terms))
-        noisy = [fit for fit in fits if squares.outcomes[fit.outcome]]
-        aims = {(fit.outcome, term): self._aims(fitted, fit, term, squares) for fit in noisy for term in terms}
-
+        self.carriers = {
+            (fit.outcome, term): Carriers(fitted, fit, term, squares, searched=not self.unsearched)
+            for fit in fits
+            for term in terms
+            if squares.outcomes[fit.outcome]
+        }
         passes = Passes(fitted, squares)
-        shares = [ShareHistogram(place) for place in range(len(terms))]
-        scores = {aim: ScoreHistogram(aim) for found in aims.values() for aim in found.values()}
-        levels = LevelShares({f: len(sample.factors[f]) for f in categories_of(design)}, len(terms))
-        passes.fill([*shares, *scores.values(), levels], "ranking rows")
-        largest_levels = [levels.largest(place, sample.factors) for place in range(len(terms))]
-        del levels
-
-        top_rows = -(-sample.n // 100)
-        tops = [TopShare(found.term, top_rows, found.histogram.bracket(top_rows)) for found in shares]
-        self.carriers = {key: self._carriers(fitted, *key, squares, found, scores) for key, found in aims.items()}
-        collectors = [
-            each for found in self.carriers.values() for each in (found.influence, *found.candidates.values())
-        ]
+        tops, levels = self._first_pass(passes)
         hat = hat_of(fitted)
-        passes.fill([*tops, *collectors], "influence", hat)
+        passes.fill([*tops, *(c for each in self.carriers.values() for c in each.second_pass())], "influence", hat)
         self.exact = hat.exact
         self.concentration = {
-            term: Concentration(top_rows, top.total(), found)
-            for term, top, found in zip(terms, tops, largest_levels, strict=True)
+            term: Concentration(top.count, top.total(), largest)
+            for term, top, largest in zip(terms, tops, levels, strict=True)
         }
 
-    def flips(self, term: str, refits: Refits) -> Flips:
-        estimate, carriers = refits.fit.fwl[term], self.carriers[refits.fit.outcome, term]
-        sign, significance = (carriers.removal(Goal(estimate, kind), refits, self.effort) for kind in (False, True))
-        significant = estimate.ci_low > 0 or estimate.ci_high < 0
-        # What reverses the sign also ends the significance of that sign.
-        if significant and sign and (significance is None or sign.size < significance.size):
-            significance = sign
-        return Flips(self.limit, significant, sign, significance)
-
-    def _aims(self, fitted: Fitted, fit: Fit, term: str, squares: Squares) -> dict[Goal, Aim]:
-        goals = [] if self.unsearched else [Goal(fit.fwl[term], interval) for interval in (False, True)]
-        place, unit = _place(fitted, fit.outcome, term), _unit(squares, fit.outcome, term)
-        # A coefficient that is zero but for rounding has no sign to reverse.
-        return {goal: Aim(*place, goal.distance / unit) for goal in goals if abs(goal.distance) > 1e-13 * unit}
-
-    def _carriers(
-        self,
-        fitted: Fitted,
-        outcome: str,
-        term: str,
-        squares: Squares,
-        aims: Mapping[Goal, Aim],
-        scores: Mapping[Aim, ScoreHistogram],
-    ) -> Carriers:
-        floors = {aim: scores[aim].histogram.bracket(self.limit)[0] for aim in aims.values()}
-        candidates = {goal: Candidates(aim, self.limit, floors[aim]) for goal, aim in aims.items()}
-        return Carriers(term, _unit(squares, outcome, term), Influence(*_place(fitted, outcome, term)), candidates)
-
-
-def _place(fitted: Fitted, outcome: str, term: str) -> tuple[int, int]:
-    return fitted.terms.index(term), fitted.outcomes.index(outcome)
-
-
-def _unit(squares: Squares, outcome: str, term: str) -> float:
-    return math.sqrt(squares.outcomes[outcome]) / math.sqrt(squares.terms[term])
+    def _first_pass(self, passes: Passes) -> tuple[list[TopShare], list[dict[str, tuple[LevelShare, ...]]]]:
+        """For each term, the collector of its top 1% of rows, and its largest levels."""
+        design, terms = passes.fitted.design, range(len(passes.fitted.terms))
+        shares = [ShareHistogram(term) for term in terms]
+        scores = [found for each in self.carriers.values() for found in each.scores.values()]
+        levels = LevelShares({f: len(design.sample.factors[f]) for f in categories_of(design)}, len(terms))
+        passes.fill([*shares, *scores, levels], "ranking rows")
+        count = -(-design.sample.n // 100)
+        tops = [TopShare(found.term, count, found.histogram.bracket(count)) for found in shares]
+        return tops, [levels.largest(term, design.sample.factors) for term in terms]
 
 
 def _why_unsearched(model: Model, terms: int) -> str | None:

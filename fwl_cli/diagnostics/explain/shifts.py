@@ -45,7 +45,7 @@ def _by_group(fitted: Fitted) -> Mapping[str, Floats]:
     slopes = levers @ sums.gram
     shifts = {term: np.zeros((len(levers), len(residuals))) for term in (*model.controls, *model.absorb)}
     for expansion in fitted.design.expansions:
-        if expansion.term in model.controls:
+        if expansion.term in shifts:
             shifts[expansion.term] += slopes[:, expansion.columns] @ residuals.weights[:, expansion.columns].T
     for factor, effects in residuals.effects.items():
         shifts[factor] -= levers @ (sums.by_level[factor].T @ effects)

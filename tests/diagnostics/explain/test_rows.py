@@ -1,11 +1,16 @@
 """Rows at the edge of what the formulas can judge, and the search for sets."""
 
+import pickle
+from functools import partial
 from itertools import combinations
 
+import cloudpickle
 import numpy as np
 import pytest
 from pytest import approx
 
+from fwl_cli import pipeline
+from fwl_cli.data.stream import Threads
 from fwl_cli.diagnostics.explain import hat, rows
 from tests.diagnostics.explain.brute import Brute, explain, only, simulated
 from tests.frames import fit
@@ -118,3 +123,47 @@ def test_many_terms_are_not_searched(monkeypatch):
     monkeypatch.setattr(rows, "MOST_SEARCHED_TERMS", 1)
     (by_term,) = explain(simulated(), treat="x v").explanations
     assert all(found.flips is None and found.influential_rows for found in by_term.values())
+
+
+def test_of_identical_rows_the_earlier_comes_first():
+    data = {name: np.tile(values, 12) for name, values in simulated(23).items()}
+    first = max(Brute.of(data, controls="a g").changes().items(), key=lambda item: abs(item[1][0]))[0]
+    expected = [(first - 1) % 23 + 1 + 23 * copy for copy in range(10)]
+    assert [row.row for row in only(data, controls="a g").influential_rows] == expected
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_units_change_nothing(scale):
+    data = simulated()
+    plain = only(data, controls="a g", benchmark="a", weights="w")
+    scaled = data | {"x": data["x"] * scale, "a": data["a"] / scale, "w": data["w"] * 1e12}
+    found = only(scaled, controls="a g", benchmark="a", weights="w")
+    assert found.shifts["g"] * scale == approx(plain.shifts["g"])
+    assert found.bounds[0].coef * scale == approx(plain.bounds[0].coef)
+    assert found.influential_rows[0].change * scale == approx(plain.influential_rows[0].change)
+    assert found.flips.sign.rows == plain.flips.sign.rows
+    assert found.se_factors.noise == approx(plain.se_factors.noise)
+
+
+def test_the_passes_travel_to_workers_and_bring_back_little(monkeypatch):
+    sent, returned = [], []
+
+    def remote(self, function, items):
+        sent.append(len(packed := cloudpickle.dumps(function)))
+        for item in items:
+            returned.append(len(result := pickle.dumps(pickle.loads(packed)(item))))
+            yield pickle.loads(result)
+
+    data = simulated(40_000)
+    data["y"] -= 0.3 * data["x"]
+    options = {"batch": 20_000, "held": False, "controls": "a", "absorb": "g h", "benchmark": "a"}
+    monkeypatch.setattr(rows, "MOST_REMOVED", 500)
+    local = only(data, **options)
+    monkeypatch.setattr(Threads, "map", remote)
+    monkeypatch.setattr(pipeline, "take_survey", partial(_not_holding, pipeline.take_survey))
+    assert only(data, **options) == local and local.flips.sign
+    assert max(sent + returned) < 8 * 20_000
+
+
+def _not_holding(take_survey, *args, hold):
+    return take_survey(*args, hold=False)
