@@ -30,6 +30,8 @@ COMMANDS = (
 def main() -> NoReturn:
     # Imports make many objects and no garbage, and the default threshold would search them all again and again.
     gc.set_threshold(200_000)
+    # The pipeline keeps BLAS to one thread. Said before NumPy loads, that also spares starting the others.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     prepare_streams()
     unwind_on_signals()
     exits.leave(run(sys.argv[1:]))

@@ -1,6 +1,3 @@
-import os
-import shutil
-import sys
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +8,7 @@ import typer
 from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
-from fwl_cli.cli.streams import emit, notify
+from fwl_cli.cli.streams import emit, notify, page
 from fwl_cli.errors import InputError
 from fwl_cli.model import Request
 from fwl_cli.report.terminal import WIDTH
@@ -80,11 +77,8 @@ def _require(library: str) -> None:
 def _print(picture: "Picture") -> None:
     from fwl_cli.report.plot.text import to_text
 
-    width, colour = WIDTH, False
-    if sys.stdout.isatty():
-        width = min(max(shutil.get_terminal_size().columns, WIDTH // 2), WIDTH)
-        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    emit(to_text(picture, width, colour))
+    width, colour = page()
+    emit(to_text(picture, min(width, WIDTH), colour))
 
 
 def _write(picture: "Picture", output: str, format: str, source: str) -> None:

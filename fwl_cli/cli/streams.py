@@ -38,12 +38,17 @@ def show(blocks: Sequence[Block], format: str = "table", *, wrap: bool = True) -
     if format != "table":
         emit({"markdown": to_markdown, "latex": to_latex}[format](blocks))
         return
-    width, colour = WIDTH, False
-    if sys.stdout.isatty():
-        least, most = _TERMINAL_WIDTHS
-        width = min(max(shutil.get_terminal_size().columns, least), most)
-        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    width, colour = page()
     emit(to_terminal(blocks, width if wrap else sys.maxsize, colour))
+
+
+def page() -> tuple[int, bool]:
+    """The width of standard output, and whether it takes colour."""
+    if not sys.stdout.isatty():
+        return WIDTH, False
+    least, most = _TERMINAL_WIDTHS
+    width = min(max(shutil.get_terminal_size().columns, least), most)
+    return width, not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def emit(text: str) -> None:

@@ -107,7 +107,7 @@ class Dictionary:
         return value if isinstance(value, str | int) else str(value)
 
     def numbers(self) -> Ints:
-        return _keys(self.series).astype(np.int64)
+        return np.asarray(_keys(self.series), np.int64)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"series": self.series, "size": self.size}
