@@ -132,7 +132,7 @@ def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
     """The sorted distinct keys, and each key's place among them. Close integers need no sort."""
     if len(keys) and keys.dtype.kind == "i":
         low, high = int(keys.min()), int(keys.max())
-        if high - low < 16 * len(keys):
+        if high - low < 8 * len(keys):
             offsets = np.subtract(keys, low, dtype=np.intp)
             seen = np.zeros(high - low + 1, bool)
             seen[offsets] = True
@@ -142,4 +142,14 @@ def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
                 places[found] = np.arange(len(found))
                 offsets = places.take(offsets, mode="clip")
             return found + low, offsets
+        if (high - low + 1) * len(keys) < 2**62:
+            # Sorting keys that carry their row in the low bits is several times quicker than an argsort.
+            bits = len(keys).bit_length()
+            packed = (np.subtract(keys, low, dtype=np.int64) << bits) | np.arange(len(keys))
+            packed.sort()
+            ordered, fresh = packed >> bits, np.ones(len(keys), bool)
+            np.not_equal(ordered[1:], ordered[:-1], out=fresh[1:])
+            places = np.empty(len(keys), np.intp)
+            places[packed & (2**bits - 1)] = np.cumsum(fresh) - 1
+            return ordered[fresh] + low, places
     return np.unique(keys, return_inverse=True)

@@ -2,67 +2,76 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints
+from fwl_cli.batch import Batch, Floats, Ints, distinct
 from fwl_cli.model import Term
 from fwl_cli.regression.design import Expansion
 
-BLOCK_CELLS = 2**19  # a block stays in the cache
+BLOCK_CELLS = 2**20  # a block stays in the cache
 LEAST_ROWS = 512
+SPARSE_CELLS = 5 * 10**7  # rows × columns × factors, from which SciPy's import pays for itself
 
 
 class Spread:
     """How a block's rows fall into one factor's levels."""
 
-    def __init__(self, codes: Ints, size: int) -> None:
+    def __init__(self, codes: Ints, size: int, *, sparse: bool = False) -> None:
+        """With `sparse`, sums are products with the block's dummies: quicker, once SciPy's import is paid for."""
         self.codes = codes.astype(np.intp)
-        self.starts: Ints | None = None  # of the runs of equal codes, where those are long
-        self.levels: Ints | slice = slice(0, size)  # those that get a sum; an array may repeat one
-        self.places: Ints | None = self.codes  # each run's or row's place among them, where it has to move
-        heads = self.codes
-        if len(heads) > 4096 and np.count_nonzero(heads[1:257] != heads[:256]) < 100:
-            self.starts = np.concatenate([[0], np.flatnonzero(heads[1:] != heads[:-1]) + 1])
-            heads = self.places = heads[self.starts]
-        if size > 2 * len(heads):
-            low, high = int(heads.min()), int(heads.max())
-            if high - low >= 2 * len(heads):
-                # The levels are scattered, and nearly each has one run here. Adding those up would save nothing.
-                self.levels, self.places = heads, None
+        self.levels: Ints | slice = slice(0, size)  # those that get a sum
+        self.places, self.count = codes, size  # each row's place among them, and their number
+        if size > len(codes):
+            low, high = int(codes.min()), int(codes.max())
+            if high - low < 2 * len(codes):
+                self.levels, self.places, self.count = slice(low, high + 1), codes - low, high + 1 - low
             else:
-                in_order = self.starts is not None and np.array_equal(heads, np.arange(low, high + 1))
-                self.levels, self.places = slice(low, high + 1), None if in_order else heads - low
+                self.levels, self.places = distinct(codes)
+                self.count = len(self.levels)
+        self.dummies = _dummies(self.places, self.count) if sparse else None
 
     def sums(self, values: Floats) -> tuple[Ints | slice, Floats]:
         """From values (r, rows) to some levels and their sums (levels, r)."""
-        if self.starts is not None:
-            values = np.add.reduceat(values, self.starts, axis=1)
-        elif self.places is None:
-            values = values.copy()
-        if self.places is not None and isinstance(self.levels, slice):
-            sums = np.empty((len(values), self.levels.stop - self.levels.start))
-            for total, row in zip(sums, values, strict=True):
-                total[:] = np.bincount(self.places, row, len(total))
-            values = sums
-        return self.levels, values.T
+        if self.dummies is not None:
+            return self.levels, self.dummies @ values.T
+        places = self.codes if isinstance(self.levels, slice) and not self.levels.start else self.places
+        return self.levels, np.array([np.bincount(places, row, self.count) for row in values]).T
+
+
+def _dummies(places: Ints, count: int) -> Any:
+    from scipy.sparse import csc_array
+
+    ones, steps = _one_a_row(len(places))
+    return csc_array((ones, places.astype(np.int32, copy=False), steps), shape=(count, len(places)))
+
+
+@lru_cache(4)
+def _one_a_row(rows: int) -> tuple[Floats, Ints]:
+    return np.ones(rows), np.arange(rows + 1, dtype=np.int32)
 
 
 class LevelSums:
     """Sums by level that merge. With more levels than `room`, it keeps only the pieces that it is given."""
 
     def __init__(self, size: int, width: int, room: float = np.inf) -> None:
-        self.table = np.zeros((width, size if size <= room else 0)).T  # (levels, width), each column contiguous
+        self.table = np.zeros((size if size <= room else 0, width))
         self.pieces: list[tuple[Ints | slice, Floats]] = []
 
     def add(self, levels: Ints | slice, sums: Floats) -> None:
+        """No level occurs twice in `levels`."""
         if not len(self.table):
             self.pieces.append((levels, sums))
         elif isinstance(levels, slice):
             self.table[levels] += sums
-        else:
-            for total, column in zip(self.table.T, sums.T, strict=True):
-                np.add.at(total, levels, column)
+        elif sums.size:
+            # Whole rows move faster as opaque records than through a two-dimensional index.
+            record = np.dtype((np.void, self.table.itemsize * self.table.shape[1]))
+            updated = self.table.take(levels, axis=0, mode="clip")
+            updated += sums
+            self.table.view(record).put(levels, updated.view(record), mode="clip")
 
     def merge(self, other: "LevelSums") -> None:
         for levels, sums in other.pieces if not len(other.table) else [(slice(None), other.table)]:
@@ -87,12 +96,20 @@ class Block:
     batch: Batch
     rows: slice  # of the batch
     sizes: Mapping[Term, int]
+    sparse: bool = False
     _spreads: dict[Term, Spread] = field(default_factory=dict)
 
     def spread(self, factor: Term) -> Spread:
         if factor not in self._spreads:
-            self._spreads[factor] = Spread(self.batch.codes[factor][self.rows], self.sizes[factor])
+            self._spreads[factor] = Spread(self.batch.codes[factor][self.rows], self.sizes[factor], sparse=self.sparse)
         return self._spreads[factor]
+
+    def add_by_level(self, values: Floats, totals: Mapping[Term, LevelSums]) -> None:
+        """Add `values` (r, rows) to each factor's sums."""
+        if self.sparse and len(totals) > 1:
+            values = np.asfortranarray(values)  # as each product would have it
+        for factor, total in totals.items():
+            total.add(*self.spread(factor).sums(values))
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -106,6 +123,7 @@ class Frame:
     weights: str | None
     sizes: Mapping[Term, int]
     centre: Floats  # (columns,), subtracted so that cross-products lose no digits to an offset
+    sparse: bool = False  # as for `Spread`
 
     def blocks(self, batch: Batch, least_width: int = 0) -> Iterator[Block]:
         """`least_width` shortens the blocks for a caller that derives that many values from each row."""
@@ -120,7 +138,7 @@ class Frame:
             for expansion in self.expansions:
                 self._fill(values, expansion, batch, rows)
             weights = batch.column(self.weights, rows).astype(float, copy=False) if self.weights else None
-            yield Block(values, weights, batch, rows, self.sizes)
+            yield Block(values, weights, batch, rows, self.sizes, self.sparse)
 
     def means(self, batch: Batch) -> Floats:
         """A provisional centre: the means of the batch's first block."""

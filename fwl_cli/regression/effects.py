@@ -9,7 +9,7 @@ import numpy as np
 from fwl_cli.batch import Floats
 from fwl_cli.model import Allowance, Term
 from fwl_cli.regression.pairs import Matrix, Pair, as_dense, components
-from fwl_cli.regression.reduced import Band, Reduced, scale_rows
+from fwl_cli.regression.reduced import Band, Reduced, scale_rows, transposed_product
 from fwl_cli.regression.solver import Solver
 
 
@@ -37,7 +37,7 @@ class Effects:
         def reduce(band: Band) -> tuple[Floats, Floats | float]:
             own = largest[band.levels]
             means = scale_rows(own, band.inverse)
-            return as_dense(own.T.dot(means)), band.gather(means) if system.size else 0.0
+            return as_dense(transposed_product(own, means)), band.gather(means) if system.size else 0.0
 
         explained = np.zeros((len(norms), len(norms)))
         right = np.vstack([explained[:0], *(as_dense(sums[factor]) for factor in system.others)])

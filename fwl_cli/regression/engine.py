@@ -12,7 +12,7 @@ from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.model import Model, Term
 from fwl_cli.regression.basis import Basis, grain_of
-from fwl_cli.regression.blocks import Block, Combination, Frame
+from fwl_cli.regression.blocks import SPARSE_CELLS, Block, Combination, Frame
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design import Design
 from fwl_cli.regression.effects import Effects
@@ -137,7 +137,8 @@ def _first_pass(design: Design) -> tuple[Frame, Sums]:
     sizes = {factor: len(levels) for factor, levels in sample.factors.items()}
     needed = footprint(replace(model, y=sample.outcomes), sample.categories, sizes, sample.memory.threads)
     sample.memory.require(needed, "This model")
-    frame = Frame(design.expansions, model.weight_column, sizes, np.zeros(design.width))
+    sparse = sample.rows * design.width * len(design.factors) >= SPARSE_CELLS
+    frame = Frame(design.expansions, model.weight_column, sizes, np.zeros(design.width), sparse)
     if not model.no_intercept:
         frame = replace(frame, centre=sample.source.first(frame.means))
     pairs = plan_pairs(design.factors, sizes, sample.rows, sample.memory, needed)

@@ -48,17 +48,14 @@ class Moments:
         self.crossed += cross(wx, e)
         self.squares += squares(we, e)
         if self.scores:
-            scores = (we[:, None] * x).reshape(-1, x.shape[1])
-            for factor, sums in self.scores.items():
-                sums.add(*block.spread(factor).sums(scores))
+            block.add_by_level((we[:, None] * x).reshape(-1, x.shape[1]), self.scores)
         if needs.by_row:
             with clock("residuals") if needs.only_to_warn else nullcontext():
                 self._add_meat(x, e if needs.frequencies else we, needs, block, leverage)
         if self.shares:
             with clock("residuals"):
                 own = x if len(x) == 1 else regression.inverse / np.outer(self.scale, self.scale) @ x
-                for factor, sums in self.shares.items():
-                    sums.add(*block.spread(factor).sums(block.weighted(own * own)))
+                block.add_by_level(block.weighted(own * own), self.shares)
 
     def _add_meat(self, x: Floats, errors: Floats, needs: Needs, block: Block, leverage: Floats | None) -> None:
         """A frequency repeats a row, each copy with its own leverage. An analytic weight scales the row's score."""

@@ -38,8 +38,8 @@ class PairPlan:
         if not self.dense:
             return _merged(np.multiply(first, width, dtype=np.int64) + second, weights, width)
         levels, places = distinct(first)
-        cells = np.bincount(np.multiply(second, len(levels), dtype=np.intp) + places, weights, len(levels) * width)
-        return PairPiece(levels, None, cells.reshape(width, -1).astype(float, copy=False).T)
+        cells = np.bincount(places * width + second, weights, len(levels) * width)
+        return PairPiece(levels, None, cells.reshape(-1, width).astype(float, copy=False))
 
 
 def _merged(keys: Ints, weights: NDArray[Any] | None, width: int) -> PairPiece:

@@ -6,7 +6,7 @@ system is the Schur complement S = A − C' D⁻¹ C. It is singular: effects ar
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.model import Term
+from fwl_cli.regression.blocks import cross
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.pairs import Matrix, Pair, as_dense
 
@@ -40,10 +41,8 @@ class Band:
         return total
 
     def gather(self, means: Matrix) -> Floats:
-        """C' @ means. For dense arrays, `dot` lets other threads run where `@` would not."""
-        return np.vstack(
-            [as_dense(block.T.dot(means) if isinstance(means, np.ndarray) else block.T @ means) for block in self.pairs]
-        )
+        """C' @ means."""
+        return np.vstack([as_dense(transposed_product(block, means)) for block in self.pairs])
 
 
 class Reduced:
@@ -72,10 +71,19 @@ class Reduced:
             yield from pool.map(function, self.bands)
 
     def apply(self, effects: Floats) -> Floats:
-        """S @ effects, without forming S."""
-        result: Floats = self._own_sparse @ effects
-        for piece in self.each(lambda band: band.gather(band.spread(effects) * band.inverse)):
-            result -= piece
+        """S @ effects, without forming the blocks of S between factors whose pairs are sparse."""
+        sparse = [i for i, block in enumerate(self.crossed) if not isinstance(block, np.ndarray)]
+        places = [self.places[i] for i in sparse]
+
+        def explained(band: Band) -> list[Floats]:
+            means = replace(band, pairs=[band.pairs[i] for i in sparse], places=places).spread(effects)
+            means *= band.inverse
+            return [band.pairs[i].T @ means for i in sparse]
+
+        result: Floats = self._formed @ effects
+        for pieces in self.each(explained) if sparse else ():
+            for place, piece in zip(places, pieces, strict=True):
+                result[place] -= piece
         return result
 
     def diagonal(self) -> Floats:
@@ -84,11 +92,15 @@ class Reduced:
 
         return self.weights - sum(self.each(explained), np.zeros(self.size))
 
-    def sparse(self) -> Matrix:
+    def sparse(self, *, whole: bool = True) -> Matrix:
+        """S as a sparse matrix. Unless `whole`, it lacks what `apply` works out."""
         from scipy.sparse import block_array, csr_array
 
-        blocks = [[csr_array(block) for block in row] for row in self._explained()]
-        return self._own_sparse - block_array(blocks, format="csr")
+        own, explained = (
+            block_array([[csr_array(block) for block in row] for row in blocks], format="csr")
+            for blocks in (self._own(sparse=True), self._explained(whole=whole))
+        )
+        return own - explained
 
     @cached_property
     def root(self) -> Floats:
@@ -108,10 +120,8 @@ class Reduced:
         return sum(block.size for block in self.crossed), min(estimate, self.size**2)
 
     @cached_property
-    def _own_sparse(self) -> Matrix:
-        from scipy.sparse import block_array, csr_array
-
-        return block_array([[csr_array(block) for block in row] for row in self._own(sparse=True)], format="csr")
+    def _formed(self) -> Matrix:
+        return self.sparse(whole=False)
 
     def _own(self, *, sparse: bool = False) -> list[list[Matrix]]:
         """The blocks of A."""
@@ -127,19 +137,30 @@ class Reduced:
 
         return [[block(i, j) for j in range(len(self.others))] for i in range(len(self.others))]
 
-    def _explained(self) -> list[list[Matrix]]:
-        """The blocks of C' D⁻¹ C."""
+    def _explained(self, *, whole: bool = True) -> list[list[Matrix]]:
+        """The blocks of C' D⁻¹ C. Unless `whole`, those between two sparse blocks of C are left at zero."""
         count = len(self.others)
         upper = [(i, j) for i in range(count) for j in range(i, count)]
 
+        def product(left: Matrix, right: Matrix, inverse: Floats) -> Matrix:
+            if isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
+                return product(right, left, inverse).T
+            if whole or isinstance(right, np.ndarray):
+                return transposed_product(left, scale_rows(right, inverse))
+            return type(left)((left.shape[1], right.shape[1]))
+
         def products(band: Band) -> list[Matrix]:
-            scaled = [scale_rows(block, band.inverse) for block in band.pairs]
-            return [band.pairs[i].T @ scaled[j] for i, j in upper]
+            return [product(band.pairs[i], band.pairs[j], band.inverse) for i, j in upper]
 
         totals: dict[tuple[int, int], Matrix] = {}
         for pieces in self.each(products):
             totals = {key: totals[key] + piece if totals else piece for key, piece in zip(upper, pieces, strict=True)}
         return [[totals[i, j] if i <= j else totals[j, i].T for j in range(count)] for i in range(count)]
+
+
+def transposed_product(left: Matrix, right: Matrix) -> Matrix:
+    both_dense = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    return cross(left.T, right.T) if both_dense else left.T @ right
 
 
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:

@@ -61,8 +61,7 @@ class Measures:
             weighted = block.weighted(formed)
             self.squares += squares(weighted, formed)
             self.crossed += cross(weighted, block.values)
-            for factor, sums in self.by_level.items():
-                sums.add(*block.spread(factor).sums(weighted))
+            block.add_by_level(weighted, self.by_level)
 
     def merge(self, other: "Measures") -> None:
         for name, moments in self.moments.items():

@@ -55,7 +55,6 @@ def _sum_batch(
         values = columns(block) if columns else block.values
         weighted = block.weighted(values)
         gram += cross(weighted, values)
-        for factor, sums in by_level.items():
-            sums.add(*block.spread(factor).sums(weighted))
+        block.add_by_level(weighted, by_level)
     weights = batch.column(frame.weights) if frame.weights and plans else None
     return gram, by_level, [plan.count(batch, weights) for plan in plans]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.regression import pairs, parameters, reduced, refusals, solver
+from fwl_cli.regression import engine, pairs, parameters, reduced, refusals, solver
 from tests.frames import fit
 from tests.oracle import Dense, assert_matches, dummies, without_singletons
 
@@ -39,6 +39,7 @@ def each_solver(request, monkeypatch):
     monkeypatch.setattr(solver, "DENSE_LEVELS", 0)
     monkeypatch.setattr(reduced, "BAND_LEVELS", 16)
     monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
+    monkeypatch.setattr(engine, "SPARSE_CELLS", 0)
     if request.param == "factorisation":
         monkeypatch.setattr(solver, "PATIENCE", 1)
     else:
