@@ -93,7 +93,15 @@ class PairCounts:
         pieces, self.pieces = self.pieces, []
         rows, columns, weights = (np.concatenate([getattr(p, name) for p in pieces]) for name in vars(pieces[0]))
         del pieces
-        return csr_array((weights, (rows, columns)), shape=self.plan.shape)
+        if (rows[1:] < rows[:-1]).any():
+            return csr_array((weights, (rows, columns)), shape=self.plan.shape)
+        # Pieces from a file that is sorted by the factor already are the rows of the matrix.
+        starts = np.searchsorted(rows, np.arange(self.plan.shape[0] + 1, dtype=np.int32))
+        matrix = csr_array(
+            (weights, columns, starts.astype(np.int32 if len(rows) < 2**31 else np.int64)), self.plan.shape
+        )
+        matrix.sum_duplicates()
+        return matrix
 
 
 def largest_first(factors: Sequence[Term], sizes: Mapping[Term, int]) -> list[Term]:
@@ -134,10 +142,11 @@ def components(matrix: Matrix) -> int:
         return int(count), labels
 
     matrix = csr_array(matrix)
-    # Linking only each row's first and last column usually joins everything, at a fraction of the cost.
-    first, last = matrix.indices[matrix.indptr[:-1]], matrix.indices[matrix.indptr[1:] - 1]
-    count, labels = join(matrix.shape[1], first, last)
+    # Linking each row's first column with just one other usually joins everything, at a fraction of the cost.
+    starts, degrees = matrix.indptr[:-1], np.diff(matrix.indptr)
+    first = matrix.indices[starts]
+    count, labels = join(matrix.shape[1], first, matrix.indices[starts + np.arange(len(starts)) // 7 % degrees])
     if count == 1:
         return 1
-    left, right = np.repeat(labels[first], np.diff(matrix.indptr)), labels[matrix.indices]
+    left, right = np.repeat(labels[first], degrees), labels[matrix.indices]
     return join(count, left[left != right], right[left != right])[0]
