@@ -22,7 +22,7 @@ from fwl_cli.report.escape import plain, spreadsheet
 SUFFIX = "_resid"
 _MISREAD = (
     "its weights, clusters or periods are not read back from this output as they were read from the input. "
-    "Fit the original file, or write the output in the input's format"
+    "Fit the original file, or write Parquet with -o"
 )
 
 
@@ -116,8 +116,8 @@ class _Writer:
     def rehearsal(self, scratch: ExitStack) -> str | None:
         """A copy of the columns that the follow-up reads, where they may not survive being written.
 
-        Text can change its meaning on the way: a Parquet file's level NA is missing in CSV, and 1.234 is another
-        number without the input's decimal comma. Only reading it back can tell.
+        Text can change its meaning on the way: 1.234 is another number without the input's decimal comma. Only
+        reading it back can tell.
         """
         positions = [self.run.table.columns.index(name) for name in self.carried]
         stored = Cells(self.run.table, positions, Threads(1)).dtypes()

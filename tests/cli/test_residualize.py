@@ -151,10 +151,19 @@ def test_no_command_is_printed_where_none_gives_the_se(fwl, data, options, reaso
     assert len(run.out.splitlines()) == ROWS + 1
 
 
-def test_no_command_is_printed_where_a_cluster_would_be_read_back_as_missing(fwl, frame, tmp_path):
-    frame.with_columns(pl.col("state").replace("s1", "NA")).write_parquet(source := tmp_path / "in.parquet")
-    assert command_in(fwl("residualize", source, *MODEL, "--cluster", "state")) is None
-    assert command_in(fwl("residualize", source, *MODEL, "--cluster", "state", "-o", tmp_path / "out.parquet"))
+def test_no_command_is_printed_where_the_weights_would_be_read_back_as_other_numbers(fwl, frame, tmp_path):
+    thousands = frame.select("y", "x", "c", w=pl.Series(["1.250", "900", "20"] * (ROWS // 3)))
+    thousands.write_csv(source := tmp_path / "in.csv", separator=";", decimal_comma=True)
+    model = [source, *MODEL, "--weights", "w", "--decimal", ","]
+    assert command_in(fwl("residualize", *model)) is None
+    assert command_in(fwl("residualize", *model, "-o", tmp_path / "out.parquet"))
+
+
+def test_text_that_parquet_stores_stays_text(fwl, frame, tmp_path):
+    stored = frame.with_columns(pl.col("worker", "c").cast(pl.String))
+    stored.write_parquet(source := tmp_path / "in.parquet")
+    assert fwl("residualize", source, "--y", "y", "--absorb", "worker", "-o", tmp_path / "out.parquet").code == 0
+    assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet").drop("y_resid"), stored)
 
 
 def test_a_lone_column_keeps_its_empty_rows(fwl, data):
