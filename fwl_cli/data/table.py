@@ -1,60 +1,74 @@
-"""Open whatever FILE names as a `Table`."""
+"""Open whatever FILE names as a `Table`. A file's format is told by its content, never by its name."""
 
-import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
 
-import polars as pl
-
-from fwl_cli.data.protocol import Table
+from fwl_cli.data.formats.columnar import open_arrow_stream, open_columnar
+from fwl_cli.data.formats.delimited import open_delimited
+from fwl_cli.data.formats.encoding import as_utf8
+from fwl_cli.data.formats.inputs import find_files
+from fwl_cli.data.formats.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
+from fwl_cli.data.formats.spool import Spool, store
+from fwl_cli.data.formats.stack import Stack
+from fwl_cli.data.formats.summary import refuse_labelled_summary
 from fwl_cli.errors import InputError
 from fwl_cli.model import Reading
 
-PART_ROWS = 200_000
-
-
-@dataclass(frozen=True)
-class _Reader:
-    frame: pl.DataFrame
-
-    @property
-    def schema(self) -> Mapping[str, pl.DataType]:
-        return self.frame.schema
-
-    def read(self, part: int) -> tuple[pl.DataFrame, None]:
-        return self.frame.slice(part, PART_ROWS), None
-
-    def settle(self, evidence: Sequence[Any]) -> Self:
-        return self
-
-
-class _Loaded:
-    def __init__(self, name: str, frame: pl.DataFrame) -> None:
-        self.name, self.frame, self.columns = name, frame, frame.columns
-        self.parts = range(0, max(frame.height, 1), PART_ROWS)
-        self.estimated_rows = frame.height
-
-    def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> _Reader:
-        return _Reader(pl.DataFrame([self.frame.get_column(name) for name in columns]))
-
-    def cells(self, part: int) -> pl.DataFrame:
-        return self.frame.slice(part, PART_ROWS).rename({name: str(i) for i, name in enumerate(self.columns)})
-
-    def locate(self, part: int, row: int) -> str:
-        return f"row {part + row + 1}"
+_TEXT_OPTIONS = {"text": ("separator", "decimal", "encoding"), "JSON": ("decimal", "encoding")}
+_OPTIONS = {**_TEXT_OPTIONS, "Excel": ("decimal", "sheet"), "Stata": ("encoding",)}
 
 
 @contextmanager
-def open_table(file: str, reading: Reading, wanted: Collection[str]) -> Iterator[Table]:
-    try:
-        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        if data.startswith(b"PAR1"):
-            frame = pl.read_parquet(data)
-        else:
-            frame = pl.read_csv(data, infer_schema_length=None, null_values=list(reading.na or ["NA", "."]))
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"Cannot read {file}: {error}") from error
-    yield _Loaded(file, frame)
+def open_table(file: str, reading: Reading, wanted: Collection[str]) -> Iterator[Stack]:
+    """`wanted` holds the names that the user mentioned, by which the header is found."""
+    if reading.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
+    with Spool() as spool:
+        with failures_of(file):
+            found = find_files(file)
+            stored = [(store(name, spool), partitions) for name, partitions in found.items()]
+            # Spark and Hive leave an empty file for a task that had no rows.
+            stored = [one for one in stored if one[0].size] or stored[:1]
+            files = [(_open(one, reading, wanted, spool), partitions) for one, partitions in stored]
+        for sheet, _ in files:
+            _check(sheet, reading)
+        yield Stack(files[0][0].name if file in found else file, files, reading)
+
+
+def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
+    start = file.read(0, 16)
+    if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
+        return open_columnar(file, "Parquet")
+    if start.startswith(b"ARROW1\0"):
+        return open_columnar(file, "Arrow")
+    if start.startswith(b"\xff\xff\xff\xff"):
+        return open_arrow_stream(file, spool)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from fwl_cli.data.formats.excel import open_excel
+
+        return open_excel(file, reading, wanted, spool)
+    if re.match(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", start):
+        from fwl_cli.data.formats.stata import open_stata
+
+        return open_stata(file, reading.encoding, spool)
+    return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool)
+
+
+def _open_text(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
+    if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', file.read(0, 1024)):
+        from fwl_cli.data.formats.json_lines import array_as_lines, open_json_lines
+
+        return open_json_lines(array_as_lines(file, spool) if json[1] else file)
+    return open_delimited(file, reading.separator, wanted)
+
+
+def _check(sheet: Sheet, reading: Reading) -> None:
+    if not sheet.columns:
+        raise InputError(f"{sheet.name} is empty.")
+    if len(sheet.columns) > MOST_COLUMNS:
+        raise InputError(f"{sheet.name} has more than {MOST_COLUMNS:,} columns, the limit.")
+    for option in ("separator", "decimal", "encoding", "sheet"):
+        if getattr(reading, option) is not None and option not in _OPTIONS.get(sheet.format, ()):
+            raise InputError(f"--{option} does not apply to {sheet.name}, which is {sheet.format}. Leave it out.")
+    refuse_labelled_summary(sheet)

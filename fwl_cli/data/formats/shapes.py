@@ -1,0 +1,135 @@
+"""The ways in which a cell can be spelt, and a tally of them over a column."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cache
+
+import polars as pl
+
+CURRENCY = "[$€£¥₹₩₽]"
+_SPACES = " '’\u00a0\u202f"
+_LEAD = f"(?:[-+−]?(?:{CURRENCY} ?)?|{CURRENCY} ?[-+−])"
+_TAIL = f"(?:[ \u00a0]?{CURRENCY})?"
+_EXPONENT = "(?:[eE][-+]?[0-9]+)?"
+_FIRST_GROUP = "[1-9][0-9]{0,2}"
+_EXAMPLES = 50
+
+
+def _decimals(point: str, group: str) -> str:
+    grouped = f"{_FIRST_GROUP}(?:[{group}][0-9]{{2}})*(?:[{group}{_SPACES}][0-9]{{3}})+"  # pairs: the Indian lakh
+    millions = f"{_FIRST_GROUP}(?:[{group}][0-9]{{2,3}})+[{group}][0-9]{{3}}"
+    return f"{_LEAD}(?:(?:[0-9]*|{grouped})[{point}][0-9]+{_EXPONENT}|{millions}){_TAIL}"
+
+
+class Shape(Enum):
+    """A cell has the first shape that matches it. Python and Polars read these patterns alike."""
+
+    WHOLE = "[-+]?(?:0|[1-9][0-9]{0,14})"
+    PADDED = "0[0-9]+"
+    LONG = "[-+]?[1-9][0-9]{15,}"  # more digits than a float keeps
+    POINT_OR_GROUP = f"{_LEAD}{_FIRST_GROUP}[.][0-9]{{3}}{_TAIL}"
+    COMMA_OR_GROUP = f"{_LEAD}{_FIRST_GROUP},[0-9]{{3}}{_TAIL}"
+    POINT = _decimals(".", ",") + f"|[-+]?[0-9]+[.]{_EXPONENT}"
+    COMMA = _decimals(",", ".")
+    UNMARKED = f"{_LEAD}(?:[0-9]+{_EXPONENT}|{_FIRST_GROUP}(?:[{_SPACES}][0-9]{{3}})+){_TAIL}"
+    SPECIAL = "[-+]?(?i:inf|infinity|nan)"
+    TRUTH = "(?i:true|false)"
+    WORD = "(?s:.*)"
+
+
+NUMBERS = tuple(Shape)[:-3]
+_NOT_A_WORD = "|".join(shape.value for shape in Shape if shape is not Shape.WORD)
+
+
+@cache
+def _any_shape() -> re.Pattern[str]:
+    return re.compile("|".join(f"(?P<{shape.name}>{shape.value})" for shape in Shape))
+
+
+def shape_of(cell: str) -> Shape:
+    match = _any_shape().fullmatch(cell[:400])
+    assert match and match.lastgroup
+    return Shape[match.lastgroup]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """How many cells have a shape, and the first of them."""
+
+    count: int
+    cell: str = ""
+    row: int = 0
+    part: int = 0
+
+
+@dataclass
+class Tally:
+    shapes: dict[Shape, Seen] = field(default_factory=dict)
+    words: set[str] = field(default_factory=set)  # some of them
+    currencies: set[str] = field(default_factory=set)
+    na: Seen | None = None  # the first NA, which may be Namibia
+    too_long: bool = False  # for a 64-bit integer
+    spellings: list[pl.Series] = field(default_factory=list)  # of a category's fractions
+
+    def count(self, *shapes: Shape) -> int:
+        return sum(self.shapes[shape].count for shape in shapes if shape in self.shapes)
+
+    def has(self, *shapes: Shape) -> bool:
+        return not self.shapes.keys().isdisjoint(shapes)
+
+    def first(self, *shapes: Shape) -> Seen:
+        found = (self.shapes[shape] for shape in shapes if shape in self.shapes)
+        return min(found, key=lambda seen: (seen.part, seen.row))
+
+    def add(self, other: "Tally", part: int) -> None:
+        for shape, seen in other.shapes.items():
+            first = self.shapes.get(shape, Seen(0, seen.cell, seen.row, part))
+            self.shapes[shape] = Seen(first.count + seen.count, first.cell, first.row, first.part)
+        if len(self.words) < 10 * _EXAMPLES:
+            self.words |= other.words
+        if other.na and not self.na:
+            self.na = Seen(1, "NA", other.na.row, part)
+        self.currencies |= other.currencies
+        self.too_long |= other.too_long
+        self.spellings += other.spellings
+
+
+def tally_few(cells: Iterable[tuple[int, str]]) -> Tally:
+    """For a sample of (row, cell), where a call into Polars would cost more than the work."""
+    tally = Tally()
+    for row, cell in cells:
+        shape = shape_of(cell)
+        first = tally.shapes.get(shape) or Seen(0, cell, row)
+        tally.shapes[shape] = Seen(first.count + 1, first.cell, first.row)
+        if shape is Shape.WORD:
+            tally.words.add(cell)
+    return tally
+
+
+def tally_cells(cells: pl.Series) -> Tally:
+    """One sweep for each shape present. A sweep may take cells of an earlier shape, which say no more than it."""
+    tally, rest = Tally(), cells.drop_nulls()
+    while len(rest):
+        shape = shape_of(cell := rest[0])
+        if shape is Shape.WORD:
+            swept = ~rest.str.contains(f"^(?:{_NOT_A_WORD})$")
+            tally.words = set(rest.filter(swept).head(2000).unique(maintain_order=True).head(_EXAMPLES))
+        else:
+            swept = rest.str.contains(f"^(?:{shape.value})$")
+        before, rest = len(rest), rest.filter(~swept & (rest != cell))
+        tally.add(Tally({shape: Seen(before - len(rest), cell, cells.index_of(cell) or 0)}), 0)
+    if tally.has(*NUMBERS) and not tally.has(Shape.WORD):
+        tally.currencies = set(cells.filter(cells.str.contains(CURRENCY)).str.extract(CURRENCY, 0).unique())
+    if tally.has(Shape.LONG):
+        tally.too_long = cells.cast(pl.Int64, strict=False).null_count() > cells.null_count()
+    return tally
+
+
+def to_floats(cells: pl.Series, decimal: str) -> pl.Series:
+    if decimal == "." and (plain := cells.cast(pl.Float64, strict=False)).null_count() == cells.null_count():
+        return plain
+    group = "," if decimal == "." else "."
+    bare = cells.str.replace_all(f"[{group}{_SPACES}]|{CURRENCY}", "").str.replace_many([",", "−"], [".", "-"])
+    return bare.cast(pl.Float64, strict=False)

@@ -1,0 +1,97 @@
+"""What each format makes of one file: a header, and pieces that load alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, Self
+
+import polars as pl
+
+from fwl_cli.errors import InputError
+
+MOST_COLUMNS = 100_000
+PART_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A regular file as it was when first seen. `name` is the user's, even where `path` is a temporary copy."""
+
+    name: str
+    path: Path
+    size: int
+    modified: int
+
+    @classmethod
+    def at(cls, path: Path, name: str) -> Self:
+        status = path.stat()
+        return cls(name, path.absolute(), status.st_size, status.st_mtime_ns)
+
+    def read(self, start: int, stop: int) -> bytes:
+        with self.reading(), self.path.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(min(stop, self.size) - start)
+
+    def lines_before(self, offset: int) -> int:
+        step = 1 << 20
+        return sum(self.read(start, min(start + step, offset)).count(b"\n") for start in range(0, offset, step))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around any access: a failure names the file, and so does a change to it."""
+        with failures_of(self.name):
+            try:
+                yield
+            finally:
+                status = self.path.stat()
+                if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+                    raise InputError(f"{self.name} changed while it was being read. Run again once it is complete.")
+
+
+@contextmanager
+def failures_of(name: str, *kinds: type[BaseException]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *kinds) as error:
+        if reason := getattr(error, "strerror", None):
+            raise InputError(f"Cannot read {name}: {reason}.") from error
+        reason = str(error).partition("\n")[0][:200]
+        raise InputError(f"Cannot read {name}, which may be damaged or cut off: {reason}") from error
+
+
+def missing_extra(name: str, extra: str) -> InputError:
+    return InputError(f"Reading {name} needs the {extra} extra: pip install 'fwl-cli[{extra}]'")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """Columns of a text file that may be parsed straight to floats. Where that fails, they come as text."""
+
+    floats: frozenset[int] = frozenset()
+    decimal: str = "."
+    marks: tuple[str, ...] = ()
+    keep_na: bool = False  # a text column must still show its NA cells
+
+
+class Piece(Protocol):
+    @property
+    def share(self) -> float:
+        """Its size, where a full part is 1."""
+
+    def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]: ...
+
+    def locate(self, row: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    format: str
+    columns: Sequence[str]
+    dtypes: Sequence[pl.DataType]
+    pieces: Sequence[Piece]
+    rows: int  # an estimate, for text
+    sample: Piece | None = None  # the first rows, where a String column may hold anything
+    separator: str | None = None
+    labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)  # Stata's, by position
