@@ -30,7 +30,7 @@ class Column:
         return self.sample.has(Shape.PADDED) or not could_be_codes(self.sample)
 
     def convert(self, cells: pl.Series, marks: tuple[str, ...]) -> tuple[pl.Series, Tally | None]:
-        tally = None
+        cells, tally = cells.alias(""), None  # Series methods read a name such as ^a$ as a pattern.
         if self.labels is not None:
             codes = _without_numbers(cells, marks).cast(pl.Float64).fill_nan(None)
             unlabelled = codes.cast(pl.String).str.strip_suffix(".0")

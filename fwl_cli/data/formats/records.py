@@ -100,11 +100,11 @@ def _bits(array: NDArray[np.uint8], byte: int) -> Bits:
 
 
 def _after(bits: Bits) -> Bits:
-    return (bits << 1) | (np.roll(bits, 1) >> 63)
+    return np.asarray((bits << 1) | (np.roll(bits, 1) >> 63), np.uint64)
 
 
 def _before(bits: Bits) -> Bits:
-    return (bits >> 1) | (np.roll(bits, -1) << 63)
+    return np.asarray((bits >> 1) | (np.roll(bits, -1) << 63), np.uint64)
 
 
 def _running_parity(bits: Bits) -> Bits:

@@ -51,9 +51,10 @@ class Stored:
 
 @contextmanager
 def failures_of(name: str, *kinds: type[BaseException]) -> Iterator[None]:
+    kinds += (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
     try:
         yield
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *kinds) as error:
+    except kinds as error:
         if reason := getattr(error, "strerror", None):
             raise InputError(f"Cannot read {name}: {reason}.") from error
         reason = str(error).partition("\n")[0][:200]

@@ -80,7 +80,8 @@ def _unzipped(file: Stored, spool: Spool) -> Stored:
     """An archive's one file. A workbook is an archive too, and stays as it is."""
     import zipfile
 
-    errors = (zipfile.BadZipFile, RuntimeError, ValueError, *_foreign_errors("gzip"))
+    errors = _foreign_errors("gzip")
+    errors += [zipfile.BadZipFile, RuntimeError, ValueError]
     with failures_of(file.name, *errors), zipfile.ZipFile(file.path) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
         if {"[Content_Types].xml", "mimetype"} & set(names):

@@ -52,7 +52,7 @@ def refuse_totals(last: dict[str, float], parts: Sequence[Part], read: Callable[
     sums = dict.fromkeys(last, 0.0)
     for member in members:
         frame = read(Part((member,)))
-        sums = {name: total + frame[name].drop_nans().sum() for name, total in sums.items()}
+        sums = {name: total + float(frame[name].alias("").drop_nans().sum()) for name, total in sums.items()}
     for name, value in last.items():
         if abs(sums[name] - 2 * value) < 1e-7 * abs(value):
             place = Part((members[-1],)).locate(frame.height - 1)
