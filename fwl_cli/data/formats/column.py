@@ -32,14 +32,14 @@ class Column:
     def convert(self, cells: pl.Series, marks: tuple[str, ...]) -> tuple[pl.Series, Tally | None]:
         cells, tally = cells.alias(""), None  # Series methods read a name such as ^a$ as a pattern.
         if self.labels is not None:
-            codes = _without_numbers(cells, marks).cast(pl.Float64).fill_nan(None)
+            codes = _without_numbers(cells, marks, self.typed.decimal).cast(pl.Float64).fill_nan(None)
             unlabelled = codes.cast(pl.String).str.strip_suffix(".0")
             return _cleaned(codes.replace_strict(self.labels, default=unlabelled, return_dtype=pl.String), marks), None
         if self.sample is not None and cells.dtype == pl.Float64 and self.plain:
             tally = Tally({self.plain: Seen(len(cells) - cells.null_count())})
         elif self.sample is not None:
             cells, tally = self._from_text(cells.cast(pl.String), marks)
-        return _without_numbers(cells, marks), tally
+        return _without_numbers(cells, marks, self.typed.decimal), tally
 
     def _from_text(self, raw: pl.Series, marks: tuple[str, ...]) -> tuple[pl.Series, Tally | None]:
         dtype = self.typed.dtype
@@ -97,13 +97,15 @@ def _cleaned(cells: pl.Series, marks: tuple[str, ...]) -> pl.Series:
     return cells
 
 
-def _without_numbers(cells: pl.Series, marks: tuple[str, ...]) -> pl.Series:
+def _without_numbers(cells: pl.Series, marks: tuple[str, ...], decimal: str) -> pl.Series:
     """A mark such as -99 stands for the number, however it is spelt or stored."""
     if marks is MARKS or not cells.dtype.is_numeric():
         return cells
     for mark in marks:
         if cells.dtype.is_float():
-            value = pl.Series([mark.replace(",", ".")]).cast(cells.dtype, strict=False)
+            value = pl.Series([mark.translate(str.maketrans(decimal + ".", "." + decimal))]).cast(
+                cells.dtype, strict=False
+            )
         else:
             value = pl.Series([re.sub(r"\.0*$", "", mark)]).cast(cells.dtype, strict=False)
         if not value.has_nulls():

@@ -4,6 +4,8 @@ import codecs
 import mmap
 import re
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -36,21 +38,28 @@ def as_utf8(file: Stored, encoding: str | None, wanted: Collection[str], spool: 
 
 def _foreign_lines(file: Stored, head: bytes) -> bytes:
     """Some lines to tell the encoding by, or none if the whole file is UTF-8."""
-    with file.reading(), file.path.open("rb") as stream:
-        for start in range(0, file.size, _WINDOW):
-            size = min(_WINDOW, file.size - start)
-            # Mapped, since copying costs ten times the test; by window, since mapped pages count as memory.
-            with mmap.mmap(stream.fileno(), size, offset=start, access=mmap.ACCESS_READ) as window:
-                if np.frombuffer(window, np.uint8).max() < 0x80:
-                    continue
-                block = window[:].lstrip(_CONTINUATIONS) if start else window[:]
-            try:
-                codecs.utf_8_decode(block, "strict", start + size == file.size)
-            except UnicodeDecodeError as error:
-                near = block[block.rfind(b"\n", 0, error.start) + 1 :][:BLOCK]
-                _refuse_mixture(head + b"\n" + near, file, start + error.start)
-                return head if file.size <= _HEAD else b"\n".join(_accented(head)[:-1] + _accented(near)[:500])
+    starts = range(0, file.size, _WINDOW)
+    with file.reading(), ThreadPoolExecutor(2) as pool:
+        is_ascii = list(pool.map(partial(_is_ascii, file), starts))
+    for start in (start for start, plain in zip(starts, is_ascii, strict=True) if not plain):
+        block = file.read(start, start + _WINDOW).lstrip(_CONTINUATIONS if start else b"")
+        try:
+            codecs.utf_8_decode(block, "strict", start + _WINDOW >= file.size)
+        except UnicodeDecodeError as error:
+            near = block[block.rfind(b"\n", 0, error.start) + 1 :][:BLOCK]
+            _refuse_mixture(head + b"\n" + near, file, start + error.start)
+            return head if file.size <= _HEAD else b"\n".join(_accented(head)[:-1] + _accented(near)[:500])
     return b""
+
+
+def _is_ascii(file: Stored, start: int) -> bool:
+    """Mapped, since a copy costs more than the test; by window, since mapped pages count as memory."""
+    size = min(_WINDOW, file.size - start)
+    with (
+        file.path.open("rb") as stream,
+        mmap.mmap(stream.fileno(), size, offset=start, access=mmap.ACCESS_READ) as view,
+    ):
+        return bool(np.frombuffer(view, np.uint8).max() < 0x80)
 
 
 def _accented(text: bytes) -> list[bytes]:
