@@ -66,7 +66,7 @@ class Cells:
         if not names:
             return
         try:
-            reader = self._settled(self.table.reader(names, categories=names, outcomes=()))
+            reader = self._settled(self.table.reader(names, categories=(), outcomes=()))
         except InputError:
             if half := len(names) // 2:
                 yield from self._number_readers(names[:half])
