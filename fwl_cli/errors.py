@@ -17,3 +17,7 @@ class NotEstimableError(FwlError):
     """The data are readable, but do not determine the model."""
 
     exit_code = 3
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(f"{purpose} needs the {extra} extra: pip install 'fwl-cli[{extra}]'")

@@ -23,6 +23,7 @@ COMMANDS = (
     "plot",
     "explain",
     "table",
+    "columns",
     "simulate",
 )  # fmt: skip
 

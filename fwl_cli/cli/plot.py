@@ -9,7 +9,7 @@ from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, notify, page
-from fwl_cli.errors import InputError
+from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.model import Request
 from fwl_cli.report.terminal import WIDTH
 
@@ -71,7 +71,7 @@ def _format_of(output: str) -> str:
 def _require(library: str) -> None:
     """Before the fit, which may be long."""
     if not find_spec(library):
-        raise InputError(f"This plot needs {library}, from the plot extra: pip install '.[plot]' in a clone of fwl.")
+        raise missing_extra(f"Drawing with {library}", "plot")
 
 
 def _print(picture: "Picture") -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from fwl_cli.data.stream import ahead
-from fwl_cli.errors import InputError
+from fwl_cli.errors import InputError, missing_extra
 
 T = TypeVar("T")
 CONNECT_SECONDS = 3
@@ -72,7 +72,7 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError("--scheduler needs the dask extra: pip install '.[dask]' in a clone of fwl.") from error
+        raise missing_extra("--scheduler", "dask") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]

@@ -150,10 +150,11 @@ def _first_guess(table: Table, roles: Roles) -> Reader:
     model = roles.model
     used = union((model.columns, *(names.values() for names in roles.mentions.values())))
     as_numbers = {*union(model.regressors), *model.y, model.weight_column, model.time} - set(model.categorical)
+    strictly_numbers = {*model.y, *(name for name in (model.weight_column, model.time) if name)}
     stored = [name for name in used if name not in model.derive]
     if not stored:
         raise InputError(f"The model uses no column of {table.name}.")
-    return table.reader(stored, categories=set(model.columns) - as_numbers, outcomes=model.y)
+    return table.reader(stored, categories=set(model.columns) - as_numbers, outcomes=strictly_numbers)
 
 
 def _evidence(reader: Reader, part: Any) -> Any:

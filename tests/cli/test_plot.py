@@ -115,4 +115,4 @@ def test_the_input_is_never_replaced(fwl, tmp_path):
 def test_a_missing_extra_names_the_install_command(fwl, monkeypatch, library, options):
     monkeypatch.setitem(sys.modules, library, None)
     run = fwl(*MODEL, *options)
-    assert run.code == 2 and library in run.err and "pip install '.[plot]'" in run.err
+    assert run.code == 2 and library in run.err and "pip install 'fwl-cli[plot]'" in run.err

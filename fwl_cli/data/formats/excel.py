@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from fwl_cli.data.formats.delimited import open_delimited
-from fwl_cli.data.formats.sheet import Sheet, Stored, failures_of, missing_extra
+from fwl_cli.data.formats.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.formats.spool import Spool
-from fwl_cli.errors import InputError
+from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.model import Reading
 
 
@@ -17,7 +17,7 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
     try:
         import fastexcel
     except ImportError as error:
-        raise missing_extra(file.name, "excel") from error
+        raise missing_extra(f"Reading {file.name}", "excel") from error
     with failures_of(file.name, fastexcel.FastExcelError):
         book = fastexcel.read_excel(file.read(0, file.size))
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]

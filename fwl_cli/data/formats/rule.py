@@ -141,4 +141,4 @@ def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) ->
     if 2 * sum(bool(re.fullmatch(pattern, word[:60])) for word in tally.words) > len(tally.words):
         raise InputError(f"Column {use.name} has {shown(odd)}, which is no plain number. Use plain numbers{category}.")
     if use.outcome:
-        raise InputError(f"The outcome {use.name} must hold numbers, but has {shown(odd)}.")
+        raise InputError(f"Column {use.name} must hold numbers, but has {shown(odd)}.")

@@ -61,10 +61,6 @@ def failures_of(name: str, *kinds: type[BaseException]) -> Iterator[None]:
         raise InputError(f"Cannot read {name}, which may be damaged or cut off: {reason}") from error
 
 
-def missing_extra(name: str, extra: str) -> InputError:
-    return InputError(f"Reading {name} needs the {extra} extra: pip install 'fwl-cli[{extra}]'")
-
-
 @dataclass(frozen=True)
 class Hints:
     """Columns of a text file that may be parsed straight to floats. Where that fails, they come as text."""

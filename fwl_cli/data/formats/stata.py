@@ -8,15 +8,16 @@ from typing import Any
 import polars as pl
 
 from fwl_cli.data.formats.columnar import open_columnar
-from fwl_cli.data.formats.sheet import Sheet, Stored, failures_of, missing_extra
+from fwl_cli.data.formats.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.formats.spool import Spool
+from fwl_cli.errors import missing_extra
 
 
 def open_stata(file: Stored, encoding: str | None, spool: Spool) -> Sheet:
     try:
         import pyreadstat
     except ImportError as error:
-        raise missing_extra(file.name, "stata") from error
+        raise missing_extra(f"Reading {file.name}", "stata") from error
     path = spool.new_path()
     with failures_of(file.name, pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError):
         frame, about = pyreadstat.read_dta(str(file.path), output_format="polars", encoding=encoding)
