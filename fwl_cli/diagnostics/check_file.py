@@ -21,28 +21,54 @@ _KINDS = {
     if name not in ("reading", "show_controls")
 }
 _WANTED = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+_CHECK_HEADS = ("check", "checks")
+_PAIRED = ("reference", "derive")  # whose NAME=VALUE items may be written as a table
+_WORDS_FOR_FILE = ("data", "dataset", "input", "path")
+
+Entry = dict[str, Any]
 
 
 def read_checks(path: str) -> list[Check]:
     """A fault in one check becomes its `defect`; only a fault in the whole file is raised."""
-    document = _load(path)
-    if unknown := [key for key in document if key not in ("check", "defaults")]:
-        raise InputError(f"{path}: unknown key '{unknown[0]}'. Options belong under [defaults] or a [[check]].")
-    defaults, entries = document.get("defaults", {}), document.get("check", [])
-    if not isinstance(defaults, dict) or not isinstance(entries, list) or any(type(e) is not dict for e in entries):
-        raise InputError(f"{path}: write [defaults] in single brackets, and each [[check]] in double ones.")
-    if not entries:
-        raise InputError(f"{path} has nothing to check. Add a [[check]].")
-    names = [entry.pop("name", None) for entry in entries]
-    for number, name in enumerate(names, 1):
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f'{path}: check {number} has no name. Add name = "...".')
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path}: two checks are named '{repeated[0]}'. Rename one.")
+    defaults, entries = _split(_load(path), path)
     shared, defects = _settings(defaults, Path(path).parent)
     if defects:
-        raise InputError(f"{path}, [defaults]: {' '.join(defects)}")
+        raise InputError(f"{path}: {' '.join(defects)}")
+    if not entries:
+        raise InputError(f"{path} has nothing to check. Add a [[check]].")
+    names = [entry.pop("name", f"check {number}") for number, entry in enumerate(entries, 1)]
+    for number, name in enumerate(names, 1):
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f'{path}: check {number} has no name. Write name = "...".')
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path}: two checks are named '{repeated[0]}'. Rename one.")
     return [_check(name, shared, entry, path) for name, entry in zip(names, entries, strict=True)]
+
+
+def _split(document: Entry, path: str) -> tuple[Entry, list[Entry]]:
+    """The keys that every check shares, and the checks."""
+    defaults, entries = document.pop("defaults", {}), []
+    if not isinstance(defaults, dict):
+        raise InputError(f"{path}: write [defaults] in single brackets.")
+    for key, value in document.items():
+        if key in _CHECK_HEADS:
+            entries += _entries(value)
+        elif isinstance(value, dict) and key not in _PAIRED:
+            entries += _entries({key: value})
+        elif key in defaults:
+            raise InputError(f"{path}: '{key}' is given at the top and under [defaults]. Keep one.")
+        else:
+            defaults[key] = value
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(f"{path}: each check is a table, headed [[check]] or [check.NAME].")
+    return defaults, entries
+
+
+def _entries(value: Any) -> list[Any]:
+    """The checks under [[check]], [check.NAME] or a single [check]."""
+    if isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
+        return [{"name": name, **entry} for name, entry in value.items()]
+    return value if isinstance(value, list) else [value]
 
 
 def _load(path: str) -> dict[str, Any]:
@@ -69,7 +95,7 @@ def _settings(entry: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], l
     for key, value in entry.items():
         name = key.replace("-", "_")
         if name not in _KINDS:
-            near = get_close_matches(name, _KINDS, n=1)
+            near = ["file"] if name in _WORDS_FOR_FILE else get_close_matches(name, _KINDS, n=1)
             defects.append(f"Unknown key '{key}'." + (f" Did you mean '{near[0].replace('_', '-')}'?" if near else ""))
         elif name in values:
             defects.append(f"'{key}' is given twice, once with a hyphen. Keep one.")
@@ -84,6 +110,8 @@ def _settings(entry: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], l
 def _value(name: str, value: Any, folder: Path) -> Any:
     if name == "memory" and isinstance(value, str):
         return parse_size(value)
+    if name in _PAIRED and isinstance(value, dict):
+        value = [f"{key}={_typed(_spelt(item), str)}" for key, item in value.items()]
     value = _typed(value, _KINDS[name])
     return _beside(folder, value) if name in ("file", "baseline") else value
 
@@ -92,13 +120,18 @@ def _typed(value: Any, kind: Any) -> Any:
     if get_origin(kind) in (Union, UnionType):
         (kind,) = (option for option in get_args(kind) if option is not NoneType)
     if get_origin(kind) is tuple:
-        return [_typed(item, str) for item in (value if isinstance(value, list) else [value])]
+        return [_typed(_spelt(item), str) for item in (value if isinstance(value, list) else [value])]
     if get_origin(kind) is Literal:
         if value not in get_args(kind):
             raise ValueError(f"{value!r} is not one of {', '.join(get_args(kind))}")
     elif type(value) is not kind and (type(value), kind) != (int, float):
         raise ValueError(f"{value!r} should be {_WANTED[kind]}")
     return value
+
+
+def _spelt(value: Any) -> Any:
+    """A whole number, such as -99 or a year, as text. TOML does not keep how other numbers were written."""
+    return str(value) if type(value) is int else value
 
 
 def _beside(folder: Path, written: str) -> str:

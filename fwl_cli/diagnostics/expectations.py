@@ -82,19 +82,10 @@ def _evaluate(expectation: Expectation, frame: pl.DataFrame) -> list[bool | None
     undefined = pl.repeat(False, frame.height, eager=True)
     pending = [condition]
     while pending:
-        node = pending.pop()
-        operands = node.meta.pop()
-        values = [_column(operand, frame) for operand in operands]
-        kinds = [value.dtype for value in values]
-        # SQL reads 0 < coef < 1 as (0 < coef) < 1, which holds for every negative coef.
-        if len(kinds) == 2 and pl.Boolean in kinds and any(kind.is_numeric() for kind in kinds):
-            raise InputError(
-                f"--expect {expectation.text!r} treats a condition as a number. "
-                "For a range, write 'coef > 0 and coef < 1' or 'coef between 0 and 1'."
-            )
-        for value in values:
-            if value.dtype.is_float():
-                undefined |= value.is_nan().fill_null(False)
+        operands = pending.pop().meta.pop()
+        for operand in operands:
+            if (values := _column(operand, frame)).dtype.is_float():
+                undefined |= values.is_nan().fill_null(False)
         pending += operands
     return [None if is_undefined else each for each, is_undefined in zip(holds, undefined, strict=True)]
 

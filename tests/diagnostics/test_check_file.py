@@ -37,6 +37,22 @@ def test_keys_are_the_options_and_paths_are_beside_the_file(tmp_path):
     assert read(tmp_path, text) == [Check("a", request, Criteria(("coef > 0",), str(tmp_path / "old/a.json"), 2))]
 
 
+@pytest.mark.parametrize("shared", ["", "[defaults]"])
+@pytest.mark.parametrize(
+    "head", ['[[check]]\nname = "{}"', '[[checks]]\nname = "{}"', "[check.{}]", '[checks."{}"]', "[{}]"]
+)
+def test_every_layout_gives_the_same_checks(tmp_path, shared, head):
+    text = f'{shared}\nfile = "d.csv"\n' + "".join(f'{head.format(name)}\ny = "{name}"\n' for name in ("a", "test"))
+    file = str(tmp_path / "d.csv")
+    assert read(tmp_path, text) == [Check(name, Request(file, (name,)), Criteria()) for name in ("a", "test")]
+
+
+def test_a_single_check_with_tables_and_numbers_for_values(tmp_path):
+    (check,) = read(tmp_path, '[check]\nfile = "d"\nna = [-99]\nreference = {year = 1990}\nderive.half = "x / 2"')
+    assert (check.name, check.defect, check.request.reading.na) == ("check 1", None, ("-99",))
+    assert (check.request.reference, check.request.derive) == (("year=1990",), ("half=x / 2",))
+
+
 def test_the_folders_own_name_is_no_glob(tmp_path):
     (check,) = read(tmp_path / "v[1]", CHECK.replace("d.csv", "*.toml"))
     assert glob.glob(check.request.file) == [str(tmp_path / "v[1]" / "fwl.toml")]  # noqa: PTH207
@@ -49,7 +65,9 @@ def test_the_folders_own_name_is_no_glob(tmp_path):
         ('format = "json"', "Unknown key 'format'"),
         ('no-intercept = "false"', "true or false"),
         ("lags = true", "whole number"),
-        ("na = [-99]", "quotes"),
+        ("na = [-99.50]", "quotes"),
+        ('data = "e.csv"', "Did you mean 'file'?"),
+        ("reference = {arm = true}", "quotes"),
         ('weights = ["a", "b"]', "weights"),
         ('se = "robust"', "hc1"),
         ('memory = "lots"', "2G"),
@@ -67,9 +85,10 @@ def test_a_defect_stays_with_its_check(tmp_path, line, mention):
     [
         ("", "nothing to check"),
         ("[[check]\n", "line 1"),
-        ('y = "y"\n' + CHECK, "unknown key 'y'"),
-        ('[check]\nname = "a"', "double"),
-        ('[[check]]\nfile = "d.csv"', "no name"),
+        ('why = "y"\n' + CHECK, "Unknown key 'why'"),
+        ('y = "a"\n[defaults]\ny = "b"\n' + CHECK, "Keep one"),
+        ('check = ["a"]', "each check is a table"),
+        ("[[check]]\nname = 1", "no name"),
         (CHECK + CHECK, "two checks"),
         ('[defaults]\nexpct = "n > 0"\n' + CHECK, "expct"),
     ],

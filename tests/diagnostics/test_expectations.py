@@ -60,7 +60,7 @@ def test_false_null_and_nan_fail(text):
         ("coeff > 0", "Did you mean 'coef'"),
         ("group_firm = 1", "group_year"),
         ("test_p > 0.1", "test_p"),
-        ("0 < coef < 1", "between"),
+        ("0 < coef < 1", "a < x AND x < b"),
         ("coef", "not a condition"),
         ("term > 0", "--expect"),
         ("coef >", "--expect"),
