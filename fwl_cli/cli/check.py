@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.options import Format, takes_request
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, notify, show
 from fwl_cli.errors import InputError
@@ -14,8 +14,6 @@ from fwl_cli.report.json_format import to_json
 
 if TYPE_CHECKING:
     from fwl_cli.diagnostics.checks import Check, Criteria
-
-Format = Literal["table", "markdown", "json"]
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -35,7 +33,7 @@ def check(
     max_change: Annotated[float | None, _option("SIZE", "The most it may move, in its own units.")] = None,
     config: Annotated[str | None, _option("TOML", "Run the checks in this file, in place of FILE.")] = None,
     junit: Annotated[str | None, _option("PATH", "Also write the verdicts as JUnit XML.")] = None,
-    format: Annotated[Format, typer.Option(metavar="NAME", help="table, markdown or json.")] = "table",
+    format: Format = "table",
 ) -> None:
     """Pass or fail on expectations about the estimate.
 
@@ -100,7 +98,9 @@ def _judge_to_junit(checks: Sequence["Check"], path: str, config: str | None) ->
 def _print(judgements: Sequence[verdicts.Judgement], format: Format) -> None:
     if format == "json":
         emit(to_json(verdicts.verdict_document(judgements)))
-    elif format == "markdown":
-        show(verdicts.verdict_tables(judgements), format)
-    else:
+    elif format == "csv":
+        emit(verdicts.verdict_csv(judgements))
+    elif format == "table":
         show(verdicts.verdict_lines(judgements), wrap=False)
+    else:
+        show(verdicts.verdict_tables(judgements), format)

@@ -23,6 +23,11 @@ class Command(TyperCommand):
                 raise
         return super().parse_args(ctx, args)
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """The arguments first, since a list among the options would take them."""
+        arguments = [p for p in self.get_params(ctx) if not isinstance(p, TyperOption)]
+        return [*(_metavar(p) if p.required else f"[{_metavar(p)}]" for p in arguments), "[OPTIONS]"]
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _write_help(self, ctx, formatter)
 
@@ -67,9 +72,7 @@ def _arrange(args: list[str], options: Mapping[str, TyperOption], arguments: Seq
 def _count_arguments(loose: Sequence[tuple[str, str]], arguments: Sequence[Any]) -> None:
     """Typer would refuse these too, but without saying why they happen."""
     if not loose and arguments and arguments[0].required:
-        raise InputError(
-            f"{arguments[0].metavar or arguments[0].name.upper()} is missing. It comes before the options."
-        )
+        raise InputError(f"{_metavar(arguments[0])} is missing. It comes before the options.")
     if any(word.startswith("-") and word != "-" for _, word in loose):
         return  # -oPATH or a mistyped -y is for the parser to judge.
     if len(loose) > len(arguments) and all(argument.nargs == 1 for argument in arguments):
@@ -108,8 +111,12 @@ def _write_help(command: TyperCommand | TyperGroup, ctx: Any, formatter: Any) ->
             formatter.write_dl(rows, col_max=24)
 
 
+def _metavar(param: Any) -> str:
+    return str(param.metavar or param.name.upper())
+
+
 def _help_row(param: Any) -> tuple[str, tuple[str, str]]:
-    value = param.metavar or param.name.upper()
+    value = _metavar(param)
     if not isinstance(param, TyperOption):
         return "Arguments", (value, param.help or "")
     flags = ", ".join(sorted(param.opts, key=len))

@@ -1,26 +1,26 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.options import Format, takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, show
 from fwl_cli.model import Request
-from fwl_cli.report.explanation import explained_document, explained_report
+from fwl_cli.report.explanation import explained_csv, explained_document, explained_report
 from fwl_cli.report.json_format import to_json
-
-Format = Literal["table", "json", "markdown"]
 
 
 @takes_request()
 def explain(
     request: Request,
     benchmark: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="Adjust for a missing control 1, 2 and 3 times as strong as this one."),
+        list[str] | None,
+        typer.Option(
+            metavar="COL...", help="Adjust for a missing control 1, 2 and 3 times as strong as these together."
+        ),
     ] = None,
-    format: Annotated[Format, typer.Option(metavar="NAME", help="table, json or markdown.")] = "table",
+    format: Format = "table",
 ) -> None:
     """Show what moves the estimate, and what would overturn it.
 
@@ -36,9 +36,11 @@ def explain(
     from fwl_cli.diagnostics.explain import assemble
 
     with progress_bar() as progress:
-        explained = assemble.explain(request, benchmark, progress)
+        explained = assemble.explain(request, benchmark or (), progress)
     if format == "json":
         emit(to_json(explained_document(explained)))
+    elif format == "csv":
+        emit(explained_csv(explained))
     else:
         show(explained_report(explained), format)
     conclude(explained.result)

@@ -1,8 +1,4 @@
-from typing import Annotated, Literal
-
-import typer
-
-from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.options import Format, takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, show
@@ -11,13 +7,11 @@ from fwl_cli.report.fits import for_paper, for_reading
 from fwl_cli.report.json_format import result_document, to_json
 from fwl_cli.report.rows import to_csv
 
-Format = Literal["table", "json", "csv", "markdown", "latex"]
-
 
 @takes_request()
 def fit(
     request: Request,
-    format: Annotated[Format, typer.Option(metavar="NAME", help="table, json, csv, markdown or latex.")] = "table",
+    format: Format = "table",
 ) -> None:
     """Compare full OLS with the three FWL steps.
 

@@ -12,7 +12,7 @@ Only the form of a value is checked here. The pipeline judges its meaning, for c
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,6 +20,10 @@ from fwl_cli.diagnostics.settings import build, build_request, parse_size
 from fwl_cli.model import Reading, Request, SeChoice
 
 CommandFunction = Callable[..., None]
+Format = Annotated[
+    Literal["table", "json", "csv", "markdown", "latex"],
+    typer.Option(metavar="NAME", help="table, json, csv, markdown or latex."),
+]
 
 
 @dataclass(frozen=True)

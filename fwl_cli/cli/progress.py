@@ -18,7 +18,7 @@ class _Bar(threading.Thread):
     def __init__(self) -> None:
         super().__init__(daemon=True)
         self.finished = threading.Event()
-        self.state = ("starting", 0, 0)
+        self.state = ("reading", 0, 0)  # A pipe or an archive is copied before any pass reports.
 
     def report(self, stage: str, done: int, total: int) -> None:
         self.state = (stage, done, total)

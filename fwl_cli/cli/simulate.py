@@ -20,7 +20,8 @@ def simulate(
     Examples:
       fwl simulate data.parquet
       fwl fit data.parquet --y y --treat x --controls ...
-      fwl simulate - --rows 5000 --confounded | fwl fit - --y y --treat x --controls ...
+      fwl simulate - --rows 5000 --confounded | fwl fit - --y y --treat x \\
+          --controls ...
     """
     from fwl_cli.data.output import write_frames
     from fwl_cli.data.simulate import simulated_frames

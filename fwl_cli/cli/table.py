@@ -42,15 +42,23 @@ def table(
     """
     saved = [(path, read_result(path)) for path in results]
     columns = [(result.model, fit) for _, result in saved for fit in result.fits]
-    if labels and len(labels) != len(columns):
-        raise InputError(f"--labels gives {counted(len(labels), 'label')} for {counted(len(columns), 'fit')}")
     if decimals is not None and not 0 <= decimals <= _MOST_DECIMALS:
         raise InputError(f"--decimals is {decimals}, and must be from 0 to {_MOST_DECIMALS}")
-    style = Style(labels or (), _new_names(rename or (), shown_names(columns)), decimals, stars)
+    style = Style(_labels(labels or (), len(columns)), _new_names(rename or (), shown_names(columns)), decimals, stars)
     show(side_by_side(columns, style), format)
     for path, result in saved:
         for line in warning_lines(result) + [f"no column for {line}" for line in failure_lines(result)]:
             notify("warning", f"{path}: {line}")
+
+
+def _labels(typed: Sequence[str], fits: int) -> Sequence[str]:
+    """A comma separates labels only where they would otherwise be too few."""
+    if len(typed) in (0, fits):
+        return typed
+    labels = [label.strip() for item in typed for label in item.split(",")]
+    if len(labels) != fits:
+        raise InputError(f"--labels gives {counted(len(labels), 'label')} for {counted(fits, 'fit')}")
+    return labels
 
 
 def _new_names(items: Sequence[str], known: Collection[str]) -> dict[str, str]:

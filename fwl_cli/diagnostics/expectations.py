@@ -1,5 +1,6 @@
 """`--expect`: conditions in SQL on the rows of a result."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,18 +14,23 @@ from fwl_cli.report import rows
 from fwl_cli.report.notices import subject_label, value_text
 from fwl_cli.report.verdicts import Verdict
 
+# A result has a column of this name, which SQL reserves. Quoted text is matched only to be passed over.
+_BARE_GROUP = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`)|\bgroup\b""")
+
 
 @dataclass(frozen=True)
 class Expectation:
     text: str
+    sql: str
     names: Sequence[str]
 
 
 def parse_expectation(text: str) -> Expectation:
     """Refuses what it can before the fit, which may be long."""
-    names = names_in(text, "--expect")
+    sql = _BARE_GROUP.sub(lambda match: match[1] or '"group"', text)
+    names = names_in(sql, "--expect")
     _refuse_unknown([name for name in names if not name.startswith(("group_", "test"))], list(rows.COLUMNS), text)
-    return Expectation(text, names)
+    return Expectation(text, sql, names)
 
 
 def judge_expectations(expectations: Sequence[Expectation], result: Result) -> Iterator[Verdict]:
@@ -53,7 +59,10 @@ def _refuse_unknown(names: Sequence[str], known: Sequence[str], text: str) -> No
         if name not in known:
             near = get_close_matches(name.lower(), known, n=1)
             hint = f"Did you mean '{near[0]}'? " if near else ""
-            raise InputError(f"--expect {text!r}: a result has no '{name}'. {hint}It has {', '.join(known)}.")
+            raise InputError(
+                f"--expect {text!r}: a result has no '{name}'. {hint}It has {', '.join(known)}. "
+                "With --by COL, the group's value is group_COL."
+            )
 
 
 def _require_references(model: Model, fit: Fit) -> None:
@@ -74,7 +83,7 @@ def _require_references(model: Model, fit: Fit) -> None:
 
 def _evaluate(expectation: Expectation, frame: pl.DataFrame) -> list[bool | None]:
     """`None` where the condition is null, or any number in it is NaN: Polars holds that NaN > 0."""
-    condition = compile_sql(expectation.text, "--expect", {name: name for name in expectation.names}, frame.schema)
+    condition = compile_sql(expectation.sql, "--expect", {name: name for name in expectation.names}, frame.schema)
     try:
         holds = _column(condition, frame)
     except pl.exceptions.PolarsError as error:

@@ -13,6 +13,7 @@ from fwl_cli.report.fits import for_reading
 from fwl_cli.report.json_format import Document, result_document
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.notices import fit_label
+from fwl_cli.report.rows import Record, column_names, csv_text, fit_rows
 
 _MOST_IN_FULL = 3
 _COLUMNS = ["coef", "SE", "shift", "robust", "sign", "signif.", "top 1%"]
@@ -31,6 +32,33 @@ def explained_document(explained: Explained) -> Document:
     for fit, by_term in zip(document["fits"], explained.explanations, strict=True):
         fit["explain"] = {term: asdict(found) for term, found in by_term.items()}
     return document
+
+
+def explained_csv(explained: Explained) -> str:
+    """The rows of `fwl fit`, each followed by the single figures of its explanation."""
+    model = explained.result.model
+    records = [
+        row | (_figures(by_term[term]) if (term := str(row["term"])) in by_term else {})
+        for fit, by_term in zip(explained.result.fits, explained.explanations, strict=True)
+        for row in fit_rows(model, fit)
+    ]
+    return csv_text(list(dict.fromkeys([*column_names(model), *(name for row in records for name in row)])), records)
+
+
+def _figures(found: Explanation) -> Record:
+    flips = found.flips
+    return {
+        "noise": found.se_factors.noise,
+        "variation": found.se_factors.variation,
+        "classical_se": found.se_factors.classical_se,
+        "robustness_value": found.robustness_value,
+        "robustness_value_alpha": found.robustness_value_alpha,
+        "flip_sign": flips.sign.size if flips and flips.sign else None,
+        "flip_significance": flips.significance.size if flips and flips.significance else None,
+        "top_share": found.concentration.top_share if found.concentration else None,
+        **{f"shift_{name}": shift for name, shift in (found.shifts or {}).items()},
+        **{f"bound{each.multiple}_{key}": getattr(each, key) for each in found.bounds or () for key in ("coef", "se")},
+    }
 
 
 def explained_report(explained: Explained) -> list[Block]:

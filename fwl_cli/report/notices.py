@@ -38,7 +38,7 @@ def warning_lines(result: Result) -> list[str]:
         shown = len(messages) if len(result.fits) == 1 else _SHOWN
         lines += [f"{_scope(result, fits)}{message} [{code}]" for message, fits in messages[:shown]]
         if others := sum(len(fits) for _, fits in messages[shown:]):
-            lines.append(f"and {others:,} more of this kind; --format json has them all [{code}]")
+            lines.append(f"and {others:,} more of this kind; fit --format json has them all [{code}]")
     return lines
 
 
@@ -53,5 +53,5 @@ def failure_lines(result: Result) -> list[str]:
     shown, others = result.failures[:_FAILURES_SHOWN], result.failures[_FAILURES_SHOWN:]
     lines = [f"{fit_label(result, failure) or failure.outcome}: {failure.message}" for failure in shown]
     if others:
-        lines.append(f"and {len(others):,} more fits failed; --format json lists them all")
+        lines.append(f"and {len(others):,} more fits failed; fit --format json lists them all")
     return lines

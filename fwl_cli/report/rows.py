@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fwl_cli.model import Fit, Model, Result, Value
 from fwl_cli.report.escape import spreadsheet
@@ -75,12 +75,15 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
 
 
 def to_csv(result: Result) -> str:
-    names = column_names(result.model)
+    return csv_text(column_names(result.model), (row for fit in result.fits for row in fit_rows(result.model, fit)))
+
+
+def csv_text(names: Sequence[str], records: Iterable[Mapping[str, Value | None]]) -> str:
+    """A name that a record lacks is an empty cell."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_cells(names))
-    for fit in result.fits:
-        writer.writerows(_cells([row[name] for name in names]) for row in fit_rows(result.model, fit))
+    writer.writerows(_cells([record.get(name) for name in names]) for record in records)
     return text.getvalue()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fwl_cli.report.figures import counted
 from fwl_cli.report.json_format import SCHEMA, Document
 from fwl_cli.report.layout import Block, Grid, Line, Row
+from fwl_cli.report.rows import csv_text
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,15 @@ def _summary(judgements: Sequence[Judgement]) -> Line:
         f", {counted(faults, 'error')}" if faults else ""
     )
     return Line(text, "bad" if exit_code(judgements) else "good")
+
+
+def verdict_csv(judgements: Sequence[Judgement]) -> str:
+    records = []
+    for judgement in judgements:
+        rows = [vars(each) | {"status": "pass" if each.passed else "fail"} for each in judgement.verdicts]
+        rows += [{"status": "error", "actual": fault.message} for fault in judgement.faults]
+        records += [row | {"check": judgement.name} for row in rows]
+    return csv_text(("check", "status", "subject", "rule", "actual"), records)
 
 
 def verdict_document(judgements: Sequence[Judgement]) -> Document:

@@ -36,6 +36,16 @@ def test_a_failure_from_a_pipe_is_exit_1_with_the_actual_values(fwl_process):
     assert "FAIL  bill_depth_mm on bill_length_mm: n >= 1000 and vif < 10 (n = 342, vif = 3.42242)" in run.out
 
 
+def test_csv_and_latex(fwl):
+    command = [*CHECK, "--expect", "n > 0", "--expect", "coef < 0", "--format"]
+    run = fwl(*command, "csv")
+    assert run.code == 1 and pl.read_csv(run.out.encode()).select("status", "rule", "actual").rows() == [
+        ("pass", "n > 0", "n = 342"),
+        ("fail", "coef < 0", "coef = 0.199894"),
+    ]
+    assert r"coef \textless{}" in fwl(*command, "latex").out
+
+
 def test_markdown_and_json(fwl):
     command = [*CHECK, "--expect", "n > 0", "--expect", "coef < 0", "--format"]
     markdown = fwl(*command, "markdown").out

@@ -38,6 +38,17 @@ def test_json_adds_to_the_fit(fwl, file):
     assert found["bounds"] is None and found["undefined"] == {}
 
 
+def test_csv_holds_the_single_figures_and_latex_the_report(fwl, file):
+    args = ("explain", file, *MODEL, "--benchmark", "a", "g", "--show-controls", "--format")
+    found = fwl(*args, "json").fit["explain"]["x"]
+    rows = pl.read_csv(fwl(*args, "csv").out.encode())
+    row = rows.row(by_predicate=pl.col("term") == "x", named=True)
+    assert found["benchmark"] == "a + g" and row["bound1_coef"] == found["bounds"][0]["coef"]
+    assert row["shift_a"] + row["shift_g"] == approx(row["coef"] - row["raw_coef"])
+    assert row["robustness_value"] == approx(found["robustness_value"]) and rows["noise"].count() == 1
+    assert r"\toprule" in fwl(*args, "latex").out
+
+
 def test_the_report_has_every_part(fwl, file):
     args = ("explain", file, *MODEL, "--benchmark", "a", "--cluster", "h")
     text, found = prose(fwl(*args)), fwl(*args, "--format", "json").fit["explain"]["x"]
@@ -104,7 +115,7 @@ def test_a_pipe_is_read_once(fwl, fwl_process, file):
         (("--benchmark", "b"), "Add it to --controls"),
         (("--benchmark", "x"), "not held fixed"),
         (("--benchmark", "nothing"), "no column 'nothing'"),
-        (("--format", "csv"), "markdown"),
+        (("--format", "xml"), "markdown"),
     ],
 )
 def test_refusals(fwl, file, extra, words):

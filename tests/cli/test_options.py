@@ -119,3 +119,8 @@ def test_help_has_examples_and_fits_80_columns(fwl, command):
     run = fwl(command, "--help")
     assert run.code == 0 and "Examples:\n" in run.out and f"fwl {command} " in run.out.partition("Examples:")[2]
     assert max(map(len, run.out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(("command", "usage"), [("fit", "FILE"), ("check", "[FILE]"), ("table", "RESULT...")])
+def test_the_usage_line_puts_the_file_first(fwl, command, usage):
+    assert fwl(command, "--help").out.startswith(f"Usage: fwl {command} {usage} [OPTIONS]\n")

@@ -27,6 +27,11 @@ def cells(markdown):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines() if line.startswith("| ")]
 
 
+@pytest.mark.parametrize(("typed", "shown"), [(["A,B"], ["A y", "B y"]), (["A, all", "B"], ["A, all y", "B y"])])
+def test_commas_separate_labels_only_where_they_are_too_few(fwl, saved, typed, shown):
+    assert cells(fwl("table", *saved, "--labels", *typed, "--format", "markdown").out)[0][1:] == shown
+
+
 def test_fits_stand_side_by_side(fwl, saved):
     run = fwl("table", *saved, "--format", "markdown")
     assert cells(run.out) == [

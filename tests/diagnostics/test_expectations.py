@@ -28,6 +28,7 @@ def verdicts(text, result=None):
         "warnings = ''",
         "term in ('x', 'w') and se_type like 'i%'",
         "group_year = 1990",
+        "group = 'year=1990' and \"group\" <> 'a group' and length('group') = 5",
         "within_r2 is null",
         "case when n > 50 then p < 0.05 else true end",
         "n * 1000000000000 * 1000000000000 > 0",

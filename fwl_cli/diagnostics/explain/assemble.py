@@ -1,7 +1,7 @@
 """From a request to an explanation of each treatment term in each fit."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fwl_cli.diagnostics.explain import sensitivity
@@ -23,9 +23,9 @@ ONE_DF = "A further control would leave no degrees of freedom."
 ROUNDED = "The regressors are so nearly collinear that rounding keeps the shifts from adding up."
 
 
-def explain(request: Request, benchmark: str | None = None, progress: Progress | None = None) -> Explained:
+def explain(request: Request, benchmark: Sequence[str] = (), progress: Progress | None = None) -> Explained:
     with open_run(request, progress) as run:
-        chosen = None if benchmark is None else find_benchmark(benchmark, run)
+        chosen = find_benchmark(benchmark, run) if benchmark else None
         found: dict[int, Mapping[str, Explanation]] = {}
         result = run.result(_explain_each(run, chosen, found))
     return Explained(result, tuple(found[id(fit)] for fit in result.fits))

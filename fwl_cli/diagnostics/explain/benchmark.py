@@ -1,5 +1,6 @@
 """How strong an observed control is: what the same rows leave unexplained without it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fwl_cli.batch import Sample
@@ -37,9 +38,9 @@ class Benchmark:
         return squares_of(short)
 
 
-def find_benchmark(typed: str, run: Run) -> Benchmark:
+def find_benchmark(typed: Sequence[str], run: Run) -> Benchmark:
     model = run.model
-    named = Names([*run.table.columns, *model.derive], run.table.name).terms([typed], "--benchmark")
+    named = Names([*run.table.columns, *model.derive], run.table.name).terms(typed, "--benchmark")
     held = model.controls + model.absorb
     for term in named:
         if set(term) not in map(set, held):

@@ -11,7 +11,7 @@ from tests.oracle import Dense, dummies
 
 def explain(data, batch=37, held=True, benchmark=None, **options):
     with reading(data, batch, held):
-        return assemble.explain(request_for("frame", **{"y": "y", "treat": "x"} | options), benchmark)
+        return assemble.explain(request_for("frame", **{"y": "y", "treat": "x"} | options), (benchmark or "").split())
 
 
 def only(data, term="x", **options):
