@@ -16,7 +16,11 @@ from fwl_cli.errors import InputError
 from fwl_cli.model import Reading
 
 _TEXT_OPTIONS = {"text": ("separator", "decimal", "encoding"), "JSON": ("decimal", "encoding")}
-_OPTIONS = {**_TEXT_OPTIONS, "Excel": ("decimal", "sheet"), "Stata": ("encoding",)}
+_OPTIONS = {**_TEXT_OPTIONS, "Excel": ("decimal", "sheet"), **dict.fromkeys(("Stata", "SPSS", "SAS"), ("encoding",))}
+_PACKAGES = (
+    rb"(?P<dta><stata_dta>|[\x68-\x73][\x01\x02]\x01)|(?P<sav>\$FL[23]@)|"
+    rb"(?P<sas7bdat>\0{12}\xc2\xea\x81\x60)|(?P<xport>HEADER RECORD\*{7}LIB)"
+)
 
 
 @contextmanager
@@ -37,7 +41,7 @@ def open_table(file: str, reading: Reading, wanted: Collection[str]) -> Iterator
 
 
 def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
-    start = file.read(0, 16)
+    start = file.read(0, 32)
     if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
         return open_columnar(file, "Parquet")
     if start.startswith(b"ARROW1\0"):
@@ -48,10 +52,10 @@ def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool)
         from fwl_cli.data.formats.excel import open_excel
 
         return open_excel(file, reading, wanted, spool)
-    if re.match(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", start):
+    if (package := re.match(_PACKAGES, start)) and package.lastgroup:
         from fwl_cli.data.formats.stata import open_stata
 
-        return open_stata(file, reading.encoding, spool)
+        return open_stata(file, package.lastgroup, reading.encoding, spool)
     return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool)
 
 

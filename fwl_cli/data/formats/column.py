@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from fwl_cli.data.formats.rule import TEXT, Typed, Use, could_be_codes
-from fwl_cli.data.formats.shapes import NUMBERS, Seen, Shape, Tally, tally_cells, to_floats
+from fwl_cli.data.formats.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, to_floats
 from fwl_cli.errors import InputError
 
-MARKS = ("NA", "NaN", "nan", "NAN", "null", "NULL", "Null", "n/a", "N/A", "#N/A", "<NA>", ".")
+MARKS = ("NA", "NaN", "nan", "NAN", "null", "NULL", "Null", "n/a", "N/A", "#N/A", "<NA>", ".", r"\N")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Column:
         # Declared text is judged only on whether NA is a code, for which a few words are enough.
         tally = tally_cells(cells.drop_nulls().head(2000) if self.use.declared else cells)
         if self.typed == TEXT and cells.has_nulls() and could_be_codes(tally):
-            row = raw.str.strip_chars().index_of("NA")
+            row = raw.str.strip_chars(BLANKS).index_of("NA")
             tally.na = None if row is None else Seen(1, "NA", row)
         if self.use.category and tally.has(*NUMBERS[3:]):
             tally.spellings = [cells.drop_nulls().unique()]
@@ -88,8 +88,8 @@ def _cleaned(cells: pl.Series, marks: tuple[str, ...]) -> pl.Series:
     """Trimmed, with null for the marks, and one spelling for each accented letter."""
     # Where values repeat, the distinct ones show quickly that there is nothing to do.
     values = cells.unique() if cells.head(500).n_unique() < 250 else cells
-    if values.str.contains(r"^\s|\s$").any():
-        cells, values = cells.str.strip_chars(), values.str.strip_chars()
+    if values.str.contains(f"^[{BLANKS}]|[{BLANKS}]$").any():
+        cells, values = cells.str.strip_chars(BLANKS), values.str.strip_chars(BLANKS)
     if values.str.contains("[\u0300-\u036f\u1100-\u11ff\u3099\u309a]").any():
         cells = cells.str.normalize("NFC")
     if values.is_in(["", *marks]).any():

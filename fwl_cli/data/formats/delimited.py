@@ -133,7 +133,7 @@ def open_delimited(file: Stored, separator: str | None, wanted: Collection[str])
     def piece(start: int, stop: int) -> TextPiece:
         return TextPiece(file, dialect.separator, width, dialect.spare, start, stop, (stop - start) / step)
 
-    last, cuts = file.size - 1, [dialect.start]
+    last, cuts = dialect.stop, [dialect.start]
     while cuts[-1] < last:
         is_last = last - cuts[-1] < 1.25 * step
         cuts.append(last if is_last else _cut(file, dialect, cuts[-1], cuts[-1] + step))
@@ -158,4 +158,4 @@ def _cut(file: Stored, dialect: Dialect, start: int, target: int) -> int:
     end = record_end(file.read(start, target + LONGEST_LINE + 1), dialect.separator, target - start)
     if end < 0 and target + LONGEST_LINE < file.size:
         raise long_line(file.name)
-    return start + end if end >= 0 else file.size - 1
+    return min(start + end, dialect.stop) if end >= 0 else dialect.stop

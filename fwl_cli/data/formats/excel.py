@@ -1,5 +1,8 @@
 """A workbook's sheet, rewritten as delimited text so that one rule finds its header and types its cells."""
 
+import io
+import zipfile
+import zlib
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -12,14 +15,16 @@ from fwl_cli.data.formats.spool import Spool
 from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.model import Reading
 
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+
 
 def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
     try:
         import fastexcel
     except ImportError as error:
         raise missing_extra(f"Reading {file.name}", "excel") from error
-    with failures_of(file.name, fastexcel.FastExcelError):
-        book = fastexcel.read_excel(file.read(0, file.size))
+    with failures_of(file.name, fastexcel.FastExcelError, *_ZIP_ERRORS):
+        book = fastexcel.read_excel(_errors_as_text(file.read(0, file.size)))
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]
         if not chosen:
             raise InputError(
@@ -38,6 +43,21 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
     if len(best) > 1:
         raise InputError(f"{file.name} has several sheets that could be meant: {', '.join(best)}. Choose with --sheet.")
     return replace(sheets[best[0]], format="Excel")
+
+
+def _errors_as_text(data: bytes) -> bytes:
+    """The reader gives #DIV/0! as an empty cell, and its row would be dropped. As text, it is judged as in a CSV."""
+    if not data.startswith(b"PK"):
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        sheets = [name for name in book.namelist() if name.startswith("xl/worksheets/") and name.endswith(".xml")]
+        if not any(b' t="e"' in book.read(name) for name in sheets):
+            return data
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as target:
+            for name in book.namelist():
+                content = book.read(name)
+                target.writestr(name, content.replace(b' t="e"', b' t="str"') if name in sheets else content)
+    return copy.getvalue()
 
 
 def _as_text(book: Any, name: str, decimal: str) -> bytes:

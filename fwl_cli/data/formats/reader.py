@@ -10,10 +10,10 @@ import polars as pl
 
 from fwl_cli.data.formats.column import Column
 from fwl_cli.data.formats.part import Part
-from fwl_cli.data.formats.rule import TEXT, Rule, Typed, Use, could_be_codes
-from fwl_cli.data.formats.shapes import Seen, Shape, Tally, tally_few
+from fwl_cli.data.formats.rule import TEXT, Rule, Typed, Use, could_be_codes, looks_grouped
+from fwl_cli.data.formats.shapes import BLANKS, Seen, Shape, Tally, tally_few
 from fwl_cli.data.formats.sheet import Hints
-from fwl_cli.data.formats.summary import refuse_totals, towering
+from fwl_cli.data.formats.summary import refuse_summary, suspect_rows
 from fwl_cli.errors import InputError
 
 _PLAIN = {".": (Shape.POINT, Shape.POINT_OR_GROUP), ",": (Shape.COMMA, Shape.COMMA_OR_GROUP)}
@@ -23,7 +23,7 @@ _PLAIN = {".": (Shape.POINT, Shape.POINT_OR_GROUP), ",": (Shape.COMMA, Shape.COM
 class Evidence:
     part: Part
     tallies: Sequence[Tally | None]
-    towering: dict[str, float]
+    suspects: Sequence[int]  # rows that may sum up the others
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,15 @@ class ColumnReader:
         loaded = part.load([column.position for column in self.columns], self.stored, self._hints)
         converted = [column.convert(cells, self.marks) for column, cells in zip(self.columns, loaded, strict=True)]
         frame = pl.DataFrame({name: cells for name, (cells, _) in zip(self.schema, converted, strict=True)})
-        return frame, Evidence(part, [tally for _, tally in converted], towering(frame) if part == self.last else {})
+        suspects = suspect_rows(frame) if part == self.last else []
+        return frame, Evidence(part, [tally for _, tally in converted], suspects)
 
     def settle(self, evidence: Sequence[Evidence]) -> Self:
         columns = tuple(self.settle_column(index, evidence) for index in range(len(self.columns)))
         if any(new is not old for new, old in zip(columns, self.columns, strict=True)):
             return replace(self, columns=columns)
-        if evidence and evidence[-1].towering:
-            refuse_totals(evidence[-1].towering, [one.part for one in evidence], lambda part: self.read(part)[0])
+        if evidence and evidence[-1].suspects:
+            refuse_summary(evidence[-1].suspects, [one.part for one in evidence], lambda part: self.read(part)[0])
         return self
 
     def settle_column(self, index: int, evidence: Sequence[Evidence]) -> Column:
@@ -80,7 +81,7 @@ class ColumnReader:
 
 
 def tally_sample(cells: Sequence[str | None], marks: Sequence[str]) -> Tally:
-    trimmed = ((row, cell.strip()) for row, cell in enumerate(cells) if cell)
+    trimmed = ((row, cell.strip(BLANKS)) for row, cell in enumerate(cells) if cell)
     return tally_few((row, cell) for row, cell in trimmed if cell and cell not in marks)
 
 
@@ -95,5 +96,6 @@ def guess(position: int, use: Use, cells: Sequence[str | None], sample: Tally, r
     if typed == Typed(pl.Float64(), decimal) and not use.category and not sample.has(Shape.WORD, Shape.TRUTH):
         # Only a fraction shows that the column holds no codes, whose zeros and digits a float would lose.
         awkward = re.search(f"[^-+0-9{decimal}A-Za-z#/<>\n]", "\n".join(c.lstrip() for c in cells if c and c != "."))
-        plain = None if awkward else next((shape for shape in _PLAIN[decimal] if sample.has(shape)), None)
+        if not (awkward or looks_grouped(sample)):
+            plain = next((shape for shape in _PLAIN[decimal] if sample.has(shape)), None)
     return Column(position, use, typed, sample, plain)

@@ -17,7 +17,10 @@ _DRESSED = (
     r"[-+−]?(?:\d+[., ])?\d+[.,]\d{1,2}\"?\s?[^\d\s]{1,5}|"
     r"(?:[<>~']|=\"|[A-Z]{3} |[A-Z]+\$ ?)?[-+−]?\d+[.,]\d+\"?\s?[^\d\s]{0,5}"
 )
-_WITH_UNIT = rf"{_DIGITS} [^\d\s]{{1,6}}|\d+(?:k?g|[ckm]?m)?"
+_MONEY = rf"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|[SND][EOK]K|PLN|Rs\.?|kr\.?|Fr\.|[A-Z]{{1,2}}\$)\s*{_DIGITS}"
+# As a program prints it: ="20", '20, b'20', np.int64(20), 1.5D+03.
+_WRAPPED = rf"""(?:[=b]?["']|(?:[a-z]+\.\w+|Decimal)\('?){_DIGITS}["']?\)?|{_DIGITS}[dD][-+]\d+|{_MONEY}"""
+_WITH_UNIT = rf"{_DIGITS} [^\d\s]{{1,6}}|\d+(?:k?g|[ckm]?m)?|[-+−]?\d+[.,]\d+ \D+"
 _MOST_DOSES = 12  # "10 mg" and "20 mg" are levels; dozens of them are a measurement.
 
 
@@ -53,6 +56,11 @@ class Rule:
         if use.declared or tally.has(Shape.WORD) or (tally.has(Shape.TRUTH) and tally.has(*NUMBERS)):
             if not (use.declared or use.category):
                 _refuse_stray_words(use, tally, shown)
+            if tally.error and not (use.declared or use.category):
+                raise InputError(
+                    f"Column {use.name} has the spreadsheet error {shown(tally.error)}. "
+                    "Mend it, or use --na if it marks a missing value."
+                )
             if tally.na and not self.marks_given and could_be_codes(tally) and tally.words:
                 raise InputError(
                     f"Column {use.name} has {shown(tally.na)} among two-letter codes. "
@@ -101,7 +109,7 @@ class Rule:
         if proofs:
             return next(iter(proofs))
         for mark, shape in ((".", Shape.POINT_OR_GROUP), (",", Shape.COMMA_OR_GROUP)):
-            if tally.has(shape) and mark != self.usual_decimal:
+            if tally.has(shape) and (mark != self.usual_decimal or looks_grouped(tally)):
                 raise InputError(
                     f"Column {use.name} has {shown(tally.first(shape))}, where '{mark}' could mark decimals or "
                     "thousands. Name the decimal mark: --decimal . or --decimal ,"
@@ -118,6 +126,16 @@ def usual_decimal(tallies: list[Tally], separator: str | None) -> str | None:
     if not proven:
         return None if separator == ";" else "."
     return proven[0] if len(proven) == 1 else None
+
+
+def looks_grouped(tally: Tally) -> bool:
+    """987 beside 1.204, and never 1.2 or 0.987: no program writes fractions so."""
+    return (
+        tally.count(Shape.POINT_OR_GROUP, Shape.COMMA_OR_GROUP) >= 10
+        and tally.has(Shape.WHOLE)
+        and not tally.has(*_PROOFS.values())
+        and len(tally.first(Shape.WHOLE).cell.lstrip("-")) == 3
+    )
 
 
 def could_be_codes(tally: Tally) -> bool:
@@ -137,7 +155,10 @@ def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) ->
             f"Column {use.name} holds numbers, but has {shown(odd)}. "
             f"Mend it, or use --na if it marks a missing value{category}."
         )
-    pattern = f"{_DRESSED}|{_WITH_UNIT}" if len(tally.words) > _MOST_DOSES else _DRESSED
+    pattern = f"{_DRESSED}|{_WRAPPED}"
+    if len(tally.words) > _MOST_DOSES:
+        endings = {re.sub(rf"^{_DIGITS}", "", word) for word in tally.words}  # 20y and 57y, but not 10A and 10B
+        pattern += f"|{_WITH_UNIT}" + (rf"|{_DIGITS}\D+" if len(endings) == 1 else "")
     if 2 * sum(bool(re.fullmatch(pattern, word[:60])) for word in tally.words) > len(tally.words):
         raise InputError(f"Column {use.name} has {shown(odd)}, which is no plain number. Use plain numbers{category}.")
     if use.outcome:

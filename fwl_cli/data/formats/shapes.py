@@ -9,12 +9,15 @@ from functools import cache
 import polars as pl
 
 CURRENCY = "[$€£¥₹₩₽]"
-_SPACES = " '’\u00a0\u202f"
-_LEAD = f"(?:[-+−]?(?:{CURRENCY} ?)?|{CURRENCY} ?[-+−])"
-_TAIL = f"(?:[ \u00a0]?{CURRENCY})?"
+# Trimmed from a cell: white space, the invisible marks that come with pasted text, and DOS's end of file.
+BLANKS = " \t\n\v\f\r\x1a\x85\xa0\u202a\u202c\u202f\u2060\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x2010)))
+_SPACES = " '’\u00a0\u2009\u202f"
+_LEAD = f"(?:[-+−]?(?:{CURRENCY}[ \u00a0]*)?|{CURRENCY}[ \u00a0]*[-+−])"
+_TAIL = f"(?:[ \u00a0\u202f]*{CURRENCY})?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _FIRST_GROUP = "[1-9][0-9]{0,2}"
 _EXAMPLES = 50
+_SHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"]
 
 
 def _decimals(point: str, group: str) -> str:
@@ -70,6 +73,7 @@ class Tally:
     words: set[str] = field(default_factory=set)  # some of them
     currencies: set[str] = field(default_factory=set)
     na: Seen | None = None  # the first NA, which may be Namibia
+    error: Seen | None = None  # the first of a spreadsheet's error values
     too_long: bool = False  # for a 64-bit integer
     spellings: list[pl.Series] = field(default_factory=list)  # of a category's fractions
 
@@ -91,6 +95,8 @@ class Tally:
             self.words |= other.words
         if other.na and not self.na:
             self.na = Seen(1, "NA", other.na.row, part)
+        if other.error and not self.error:
+            self.error = Seen(1, other.error.cell, other.error.row, part)
         self.currencies |= other.currencies
         self.too_long |= other.too_long
         self.spellings += other.spellings
@@ -120,6 +126,9 @@ def tally_cells(cells: pl.Series) -> Tally:
             swept = rest.str.contains(f"^(?:{shape.value})$")
         before, rest = len(rest), rest.filter(~swept & (rest != cell))
         tally.add(Tally({shape: Seen(before - len(rest), cell, cells.index_of(cell) or 0)}), 0)
+    if tally.has(Shape.WORD) and cells.str.starts_with("#").any():
+        for row in cells.is_in(_SHEET_ERRORS).arg_true().head(1):
+            tally.error = Seen(1, cells[row], row)
     if tally.has(*NUMBERS) and not tally.has(Shape.WORD):
         tally.currencies = set(cells.filter(cells.str.contains(CURRENCY)).str.extract(CURRENCY, 0).unique())
     if tally.has(Shape.LONG):

@@ -13,7 +13,7 @@ from fwl_cli.errors import InputError
 BLOCK = 1 << 20
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": _ZSTD, b"BZh91AY": "bz2", b"\xfd7zXZ\0": "lzma"}
-_LINELESS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"<stata_dta>", b"PK", b"[", *_COMPRESSORS)
+_LINELESS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"<stata_dta>", b"$FL", b"HEADER R", b"PK", b"[", *_COMPRESSORS)
 
 
 class Spool(ExitStack):
