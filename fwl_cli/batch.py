@@ -120,6 +120,7 @@ class Sample:
     factors: Mapping[Term, Levels]
     categories: frozenset[str]  # regressors that enter as dummies
     coarse: frozenset[str]  # numeric columns that were rounded to single precision
+    weights: tuple[float, float]  # bounds on them
     memory: Allowance
     group: Mapping[str, Value] | None = None
     ungrouped: int = 0  # rows of the file in which a column of --by is missing

@@ -16,10 +16,16 @@ def is_text(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
 
 
+def unnamed(column: pl.Series) -> pl.Series:
+    """Many methods of a Series read a name such as ^a$ as a pattern."""
+    return column.alias("")
+
+
 def as_factor(column: pl.Series) -> pl.Series:
     """Null where missing. Text is hashed once, into a table that all of this process's batches share."""
+    name, column = column.name, unnamed(column)
     if is_text(column.dtype):
-        return column.cast(pl.Categorical(pl.Categories(column.name or "?", "fwl")))
+        return column.cast(pl.Categorical(pl.Categories(name, "fwl")))
     return column.fill_nan(None) if column.dtype.is_float() else column
 
 

@@ -25,6 +25,7 @@ Node = Any
 
 _ORDERINGS = {"Lt", "LtEq", "Gt", "GtEq"}
 _COMPARISONS = {"Eq", "NotEq", "EqValidity", "NotEqValidity", "IsIn", *_ORDERINGS}
+_NAN_BLIND = {"MaxHorizontal", "MinHorizontal", "IsNull", "IsNotNull", "Coalesce"}
 _LOGIC = {"And", "Or", "Xor"}
 _NUMERIC = {"Sqrt", "Cbrt", "ToFloat", "Div", "Mul", "Rem", "IntDiv"}
 _LARGEST_RESULT: Mapping[str, Callable[..., int]] = {
@@ -235,6 +236,8 @@ class _Rewriter:
         node = _balanced(node)
         operation, slots = _operation(node), _slots(node)
         operands, largest = _prepare(operation, [self.rewrite(holder[key]) for holder, key in slots])
+        if operation in _COMPARISONS | _NAN_BLIND:
+            operands = list(map(_nan_as_null, operands))
         if operation == "Div":
             operands[1] = _divisor(*operands)
         for (holder, key), operand in zip(slots, operands, strict=True):
@@ -290,6 +293,13 @@ def _prepare(operation: str, operands: list[_Typed]) -> tuple[list[_Typed], int 
             for each in operands
         ]
     return [each.cast(pl.Float64()) if each.dtype.is_float() else each for each in operands], None
+
+
+def _nan_as_null(operand: _Typed) -> _Typed:
+    """Polars holds NaN to be larger than any number, so that ln(-1) > 0 and 0 / 0 > 0 would be true."""
+    if not operand.dtype.is_float() or "Literal" in operand.node:
+        return operand
+    return _Typed(_node(_expression(operand.node).fill_nan(None)), operand.dtype)
 
 
 def _all_numbers(operands: list[_Typed]) -> bool:

@@ -10,12 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Mask
+from fwl_cli.data.coding import unnamed
 from fwl_cli.data.loading import Chunk, Loader, as_array
 from fwl_cli.data.protocol import Table
 from fwl_cli.errors import InputError
 
 # Squares and their sums must stay inside double precision.
 LARGEST = 1e140
+MOST_FREQUENT = 1e12  # so that a batch's count of rows stays exact
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,15 @@ def _tests(
             continue
         values = chunk.numbers[name] if name in chunk.numbers else as_array(frame[name])
         if name in loader.derived:
-            yield name, "undefined", values, ~frame[name].is_finite().fill_null(True).to_numpy()
+            yield name, "undefined", values, ~unnamed(frame[name]).is_finite().fill_null(True).to_numpy()
         else:
             yield name, "infinite", values, np.isinf(values)
         if name in chunk.numbers:
             yield name, "huge", values, np.abs(values, dtype=np.float64) > LARGEST
     if name := model.weight_column or "":
         yield name, "negative", chunk.numbers[name], chunk.numbers[name] < 0
+    if name := model.freq_weights or "":
+        yield name, "count", chunk.numbers[name], chunk.numbers[name] > MOST_FREQUENT
     for name, kind in ((model.freq_weights or "", "frequency"), (model.time or "", "period")):
         if name and loader.schema[name].is_float():
             values = as_array(frame[name])
@@ -86,5 +90,6 @@ def _words(fault: Fault, loader: Loader) -> tuple[str, str]:
             f"Mend the file, or leave those rows out with --where {shlex.quote(f'{name} >= 0')}.",
         ),
         "frequency": ("is not a whole number", "--freq-weights counts rows; for other weights use --weights."),
+        "count": (f"is above {MOST_FREQUENT:g}", "--freq-weights counts rows; for other weights use --weights."),
         "period": ("is not a whole number", "--time counts whole periods; number them with --derive."),
     }[fault.kind]

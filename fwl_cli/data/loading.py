@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch, Ints
-from fwl_cli.data.coding import Dictionary, as_factor
+from fwl_cli.data.coding import Dictionary, as_factor, unnamed
 from fwl_cli.data.expressions import compile_sql
 from fwl_cli.data.protocol import Reader
 from fwl_cli.data.roles import Roles
@@ -51,8 +51,9 @@ class Loader:
 
     def sift(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series | None, pl.DataFrame]:
         """The rows that pass the filter, whether each row did, and all the rows; with the derived columns."""
-        # In SQL, NaN would compare as larger than any number.
-        frame = frame.with_columns(frame[name].fill_nan(None) for name in self.inputs if frame[name].dtype.is_float())
+        # A NaN in the file is missing, and must not pass for an undefined result of SQL.
+        floats = [name for name in self.inputs if frame[name].dtype.is_float()]
+        frame = frame.with_columns(unnamed(frame[name]).fill_nan(None).alias(name) for name in floats)
         try:
             for name, expression in self.derived.items():
                 frame = frame.with_columns(expression.alias(name))
@@ -77,6 +78,7 @@ def is_number(dtype: pl.DataType) -> bool:
 
 
 def as_array(column: pl.Series) -> NDArray[Any]:
+    column = unnamed(column)
     if column.dtype == pl.Boolean:
         column = column.cast(pl.Int8)
     elif column.dtype in (pl.Int128, pl.UInt128, pl.Float16, pl.Null) or column.dtype.is_decimal():
@@ -96,9 +98,6 @@ def plan_loading(reader: Reader, roles: Roles) -> Loader:
         derived[name] = compile_sql(sql, "--derive", roles.mentions[sql], schema)
         schema[name] = _type_of(derived[name], schema)
     conditions = [compile_sql(sql, "--where", roles.mentions[sql], schema) for sql in model.where]
-    for sql, condition in zip(model.where, conditions, strict=True):
-        if _type_of(condition, schema) != pl.Boolean:
-            raise InputError(f"--where '{sql}' is not a condition. Compare it with something, as in 'x > 0'.")
     _check_types(model, schema)
     regressors = union(model.regressors)
     categories = [name for name in regressors if name in model.categorical or not is_number(schema[name])]

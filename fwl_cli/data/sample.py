@@ -65,6 +65,7 @@ def draw_sample(survey: Survey, pool: Pool, outcomes: tuple[str, ...], memory: A
         factors=census.levels(survey.dictionaries),
         categories=categories,
         coarse=frozenset(survey.findings.coarse),
+        weights=survey.findings.weights,
         memory=memory,
         group=pool.group,
         ungrouped=pool.ungrouped,

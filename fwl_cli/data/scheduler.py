@@ -1,5 +1,6 @@
 """Run the passes on a Dask cluster. Its workers get the same functions as local threads do."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -67,6 +68,12 @@ def _apply(function: Callable[[Any], T], wrapped: _Opaque) -> T:
     return function(wrapped.item)
 
 
+async def _greet(address: str) -> None:
+    from distributed.comm import connect
+
+    (await connect(address)).abort()  # type: ignore[no-untyped-call]
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     try:
@@ -75,8 +82,10 @@ def connect(address: str) -> Iterator[Cluster]:
         raise missing_extra("--scheduler", "dask") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
+        # Dask's own timeout does not cover a server that accepts the connection and then says nothing.
+        asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError, RuntimeError) as error:
+    except Exception as error:  # Whatever else listens there may answer with anything.
         raise InputError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, or leave out --scheduler."
         ) from error

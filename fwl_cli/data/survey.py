@@ -1,5 +1,6 @@
 """The first read: settle the columns' types, check their values, and gather their levels."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Findings:
     tiny: set[str] = field(default_factory=set)  # columns whose squares do, although their values do not
     coarse: set[str] = field(default_factory=set)  # columns rounded to single precision
     zero_weights: bool = False
+    weights: tuple[float, float] = (math.inf, 0.0)  # the least and greatest that are positive
 
     def add(self, other: "Findings") -> None:
         self.rows += other.rows
@@ -48,6 +50,7 @@ class Findings:
         self.tiny |= other.tiny
         self.coarse |= other.coarse
         self.zero_weights |= other.zero_weights
+        self.weights = min(self.weights[0], other.weights[0]), max(self.weights[1], other.weights[1])
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,6 @@ def take_survey(
             if settled is reader:
                 refuse_faults(faults, table, loader)
                 _refuse_tiny(survey.findings)
-                survey.findings.coarse |= {n for n in roles.model.derive if roles.roots(n) & survey.findings.coarse}
                 return survey
             del survey
         reader = settled
@@ -175,7 +177,10 @@ def _inspect(loader: Loader, hold: bool, part: Any) -> _Report:
     findings.gaps |= {name for name, column in chunk.factors.items() if column.null_count()}
     findings.coarse = {name for name, dtype in loader.schema.items() if dtype == pl.Float32 and _rounded(frame[name])}
     if name := loader.model.weight_column:
-        findings.zero_weights = not chunk.numbers[name].all()
+        weights = chunk.numbers[name]
+        findings.zero_weights = not weights.all()
+        if len(positive := weights[weights > 0]):
+            findings.weights = float(positive.min()), float(positive.max())
     if name := loader.model.freq_weights:
         findings.frequency = int(counts_of(chunk.numbers[name]).sum())
     if passes is not None:

@@ -17,6 +17,7 @@ from fwl_cli.regression.blocks import Combination
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.design import Roles
 from fwl_cli.regression.effects import Effects
+from fwl_cli.regression.grain import Grain
 from fwl_cli.regression.sums import Sums
 
 MOST_CANCELLATION = 200.0  # of a column's norm; its square multiplies the rounding error of the cross-products
@@ -40,11 +41,10 @@ class Basis:
     """
 
     def __init__(
-        self, roles: Roles, sums: Sums, grain: Floats, effects: Effects | None, resum: Callable[[Combination], Sums]
+        self, roles: Roles, sums: Sums, grain: Grain, effects: Effects | None, resum: Callable[[Combination], Sums]
     ) -> None:
-        """`grain` is the norm of the rounding error with which each dense column is stored."""
         self.roles, self.grain, self.effects, self._resum = roles, grain, effects, resum
-        self.transform = np.eye(len(grain))
+        self.transform = np.eye(len(sums.gram))
         self.lost: dict[int, Loss] = {}
         self._removed: Mapping[Term, Floats] = {}
         self._adopt(sums)
@@ -64,8 +64,11 @@ class Basis:
 
     def noise(self, weights: Floats) -> Floats:
         """The norm below which each of k combinations, `weights` (k, columns), is rounding error."""
-        noise: Floats = np.abs(weights @ self.transform.T) @ self.grain + 1e-15 * np.abs(weights) @ self.effect_norms
+        noise: Floats = np.abs(weights @ self.transform.T) @ self.grain.stored + self._effects_noise(weights)
         return noise
+
+    def _effects_noise(self, weights: Floats) -> Floats:
+        return 1e-15 * np.abs(weights) @ self.effect_norms
 
     def refine(self) -> None:
         """Take one more round, because the real residuals showed that the sums were not exact enough."""
@@ -102,11 +105,14 @@ class Basis:
         """Drop the dependent columns. Returns the change that the others need, if any."""
         while True:
             step, pivots = self._orthogonalise()
-            live = np.array(self.roles.all)
+            live = np.array(self.roles.all, int)
             columns = step[:, live]
             left = np.maximum(np.einsum("ij,ij->j", columns, self.gram @ columns), 0)
             cancelled = self.norms**2 @ columns**2
-            dependent = live[np.sqrt(left + 1e-14 * cancelled) <= self.noise(columns.T)]
+            at_most, dense = np.sqrt(left + 1e-14 * cancelled), self.transform @ columns
+            spread = np.abs(dense[live, np.arange(len(live))]) * self.dense_norms[live]
+            rounding = self.grain.bound(dense.T, self.grain.single[live] > 0, spread, at_most)
+            dependent = live[at_most <= rounding + self._effects_noise(columns.T)]
             if not len(dependent):
                 return None if (cancelled <= MOST_CANCELLATION**2 * left).all() else step
             for column in dependent.tolist():
@@ -138,7 +144,7 @@ class Basis:
         own, shares[column], shares[0] = shares[column], 0, 0
         partners = tuple(int(i) for i in np.argsort(-shares)[:3] if shares[i] > 1e-3 * own)
         within = self._first_within[column]
-        absorbed = within <= max(1e-12 * self.dense_norms[column] ** 2, self.grain[column] ** 2) or not partners
+        absorbed = within <= max(1e-12 * self.dense_norms[column] ** 2, self.grain.stored[column] ** 2) or not partners
         self.lost[column] = Loss(bool(absorbed), () if absorbed else partners)
         self.roles = self.roles.without([column])
 
@@ -149,12 +155,3 @@ class Basis:
         step[live, live] = 1
         step[column, live] = -self.transform[column, live] / self.transform[column, column]
         return step
-
-
-def grain_of(gram: Floats, centre: Floats, coarse: Mask) -> Floats:
-    """The norm of each dense column's rounding error. `coarse` marks those stored in single precision."""
-    centred = np.sqrt(gram.diagonal())
-    stored = np.sqrt(np.maximum(gram.diagonal() + centre * (2 * gram[0] + centre * gram[0, 0]), 0))
-    # Text files often hold 15 digits. That is allowed for, unless an offset would make it hide real variation.
-    double = np.clip(1e-7 * centred, 4e-16 * stored, 8e-15 * stored)
-    return np.where(coarse, 6e-8 * stored, double) + 4e-16 * centred

@@ -62,7 +62,13 @@ def fit_cautions(fit: Fit, hc1: Mapping[str, float], *, gave_way: bool) -> Itera
             "The multi-way clustered variance is not positive, so the largest one-way variance stands in for it.",
         )
     for term, stage in (fit.first_stage or {}).items():
-        if stage.f is not None and stage.f < WEAK_F:
+        if stage.f is None and fit.clusters:
+            yield Caution(
+                "weak_instruments",
+                f"The first-stage F for '{term}' is undefined, as it is with more instruments than clusters, "
+                "so the instruments may be weak.",
+            )
+        elif stage.f is not None and stage.f < WEAK_F:
             advice = "Rely on the Anderson–Rubin set." if stage.anderson_rubin else "Its SE and interval can mislead."
             yield Caution(
                 "weak_instruments",

@@ -1,12 +1,14 @@
 """From a model's terms to numbered dense columns, and to factors that are never expanded."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from fwl_cli.batch import Ints, Levels, Sample, factor_of, label
+from fwl_cli.batch import Ints, Levels, Sample, Values, factor_of, label
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.model import INTERCEPT, ColumnUse, Model, Term, Value, term_name
 
@@ -57,7 +59,7 @@ class Design:
         # Dummies are expanded only where their coefficients are asked for.
         self.control_factors = () if model.show_controls else tuple(categorical)
         self.factors = tuple(dict.fromkeys(model.absorb + self.control_factors))
-        self._spans_constant = not model.no_intercept
+        self.spans_constant = not model.no_intercept or bool(self.factors)
         others = [term for term in model.controls if term not in categorical]
         dense = self._add_all([*(categorical if model.show_controls else ()), *others], model.controls, control=True)
         self.roles = Roles(
@@ -66,6 +68,15 @@ class Design:
             self._add_all(model.instruments, model.instruments + model.controls, control=False),
             self._add_all([(name,) for name in sample.outcomes], (), control=False),
         )
+
+        if len(set(self.names)) < self.width:
+            twice = next(name for name, count in Counter(self.names).items() if count > 1)
+            raise InputError(f"Two terms would be named '{twice}'. Rename or recode one with --derive.")
+
+    @property
+    def is_one_of_several(self) -> bool:
+        """Then a level that this sample lacks may be in another's, and is no mistake of the user's."""
+        return bool(self.sample.group) or self.sample.outcomes != self.model.y
 
     @property
     def width(self) -> int:
@@ -104,7 +115,7 @@ class Design:
             if factor and not found.keys() >= set(factor):
                 levels = self.sample.factors[factor]
                 for i, name in enumerate(factor):
-                    found[name] = _reference(name, levels, i, self.model.reference, grouped=bool(self.sample.group))
+                    found[name] = _reference(name, levels, i, self.model.reference, shared=self.is_one_of_several)
         return found
 
     def _at_reference(self, factor: Term) -> dict[str, Ints]:
@@ -132,14 +143,13 @@ class Design:
         omitted, doubt = np.zeros(levels, bool), np.zeros(levels, int)
         for name, at_reference in self._at_reference(factor).items():
             margin = frozenset(term) - {name}
-            implied = margin in present if margin else self._spans_constant or not control
-            asked = name in self.model.reference and factor != term and (name,) not in self.model.regressors
-            if implied or asked:
+            implied = margin in present if margin else self.spans_constant or term in self.model.treat
+            if implied:
                 omitted |= at_reference.astype(bool)
             else:
                 # Other terms may span the margin all the same. These levels go last, so that they are the ones to go.
                 doubt += at_reference
-        self._spans_constant |= control and factor == term
+        self.spans_constant |= control and factor == term
         codes = np.flatnonzero(~omitted)
         if not control and not len(codes):
             raise NotEstimableError(f"'{term_name(term)}' has a single level in the rows used, so it does not vary.")
@@ -165,10 +175,10 @@ def _has_every_level(expansion: Expansion) -> bool:
     return expansion.slots is not None and len(expansion.slots) == len(expansion.columns)
 
 
-def _reference(name: str, levels: Levels, column: int, chosen: Mapping[str, str], *, grouped: bool) -> int:
+def _reference(name: str, levels: Levels, column: int, chosen: Mapping[str, str], *, shared: bool) -> int:
     positions, values = levels.positions[column], levels.values[column]
     if name not in chosen:
-        return int(positions.min())
+        return _first(positions, values)
     present = {values[position]: position for position in np.unique(positions).tolist()}
     wanted = chosen[name]
     matches = [p for value, p in present.items() if label(value) == wanted]
@@ -176,11 +186,19 @@ def _reference(name: str, levels: Levels, column: int, chosen: Mapping[str, str]
     if len(matches) == 1:
         return int(matches[0])
     shown = ", ".join(label(value) for value in list(present)[:12]) + (", …" if len(present) > 12 else "")
-    # One group may lack a level that the others have.
-    known = grouped and any(label(values[i]) == wanted or _resembles(values[i], wanted) for i in range(len(values)))
+    known = shared and any(label(values[i]) == wanted or _resembles(values[i], wanted) for i in range(len(values)))
     raise (NotEstimableError if known else InputError)(
         f"--reference: '{name}' has no level '{wanted}' in the rows used. Its levels are {shown}."
     )
+
+
+def _first(positions: Ints, values: Values) -> int:
+    """A word that occurs only in dropped rows makes the column sort as text, although the rows used hold numbers."""
+    first = int(positions.min())
+    if isinstance(values[first], str) and len(positions) < min(len(values), MOST_DENSE_TERMS):
+        with suppress(ValueError):
+            return int(min(np.unique(positions).tolist(), key=lambda position: float(values[position])))
+    return first
 
 
 def _resembles(value: Value, typed: str) -> bool:

@@ -11,19 +11,20 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.model import Model, Term
-from fwl_cli.regression.basis import Basis, grain_of
+from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.blocks import SPARSE_CELLS, Block, Combination, Frame
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design import Design
 from fwl_cli.regression.effects import Effects
 from fwl_cli.regression.footprint import footprint
 from fwl_cli.regression.fwl import frisch_waugh_lovell
+from fwl_cli.regression.grain import grain_of, written_errors
 from fwl_cli.regression.leverage import leverage_of
 from fwl_cli.regression.method import Method
 from fwl_cli.regression.ols import full_regression
 from fwl_cli.regression.pairs import largest_first, plan_pairs
 from fwl_cli.regression.parameters import FactorCount, count_factors, spared_by_nesting
-from fwl_cli.regression.refusals import Losses, check_identified, check_variance
+from fwl_cli.regression.refusals import Losses, check_identified, check_sample
 from fwl_cli.regression.residuals import Measures, Task, measure
 from fwl_cli.regression.sums import Sums, take_sums
 from fwl_cli.regression.variance import LEVERAGE_POWERS, needs_of
@@ -103,7 +104,7 @@ def fit_sample(model: Model, sample: Sample) -> Fitted:
     clock = Clock()
     with clock("sums"):
         design = Design(model, sample)
-        check_variance(design)
+        check_sample(design)
         frame, sums = _first_pass(design)
     with clock("effects"):
         effects = _effects(design, frame, sums)
@@ -157,8 +158,9 @@ def _basis(design: Design, frame: Frame, sums: Sums, effects: Effects | None, cl
 
     coarse = np.zeros(design.width, bool)
     for expansion in design.expansions if design.sample.coarse else ():
-        coarse[expansion.columns] = not design.sample.coarse.isdisjoint(expansion.numbers)
-    return Basis(design.roles, sums, grain_of(sums.gram, frame.centre, coarse), effects, resum)
+        coarse[expansion.columns] = len(expansion.numbers) == 1 and expansion.numbers[0] in design.sample.coarse
+    written = partial(design.sample.source.first, partial(written_errors, frame))
+    return Basis(design.roles, sums, grain_of(sums.gram, frame.centre, coarse, written), effects, resum)
 
 
 def _raw_basis(design: Design, frame: Frame, sums: Sums, basis: Basis) -> Basis:

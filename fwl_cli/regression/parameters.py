@@ -42,7 +42,7 @@ def count_factors(design: Design, effects: Effects) -> FactorCount:
     total = 1 + sum(added.values())
     if tested:
         dummies = [(f, code) for f in tested for code in range(len(effects.weights[f]))]
-        references = {(factor, 0 if factor in absorbed else design.reference_code(factor)) for factor in tested}
+        references = {(factor, _omitted(design, effects, factor)) for factor in tested}
         chosen = [i for i, dummy in enumerate(dummies) if dummy not in references]
         stands, alone = _independent(effects, base, tested, chosen)
         total += int(stands.sum())
@@ -57,6 +57,13 @@ def spared_by_nesting(effects: Effects, count: FactorCount, nested: Collection[T
     """What the cluster correction leaves out of K. As in `reghdfe`, the other factors are counted among themselves."""
     counted = _by_components(effects, [factor for factor in count.absorbed if factor not in nested])
     return max(sum(count.absorbed.values()) - sum(counted.values()), 0)
+
+
+def _omitted(design: Design, effects: Effects, factor: Term) -> int:
+    """The reference level, unless it is so light that the other dummies would pass for the constant."""
+    weights = effects.weights[factor]
+    code = 0 if factor in design.model.absorb else design.reference_code(factor)
+    return code if weights[code] > 1e-7 * weights.sum() else int(weights.argmax())
 
 
 def _split(effects: Effects, absorbed: list[Term], controls: list[Term]) -> tuple[list[Term], list[Term]]:

@@ -14,10 +14,19 @@ from fwl_cli.regression.leverage import MOST_LEVELS, levels_to_invert
 from fwl_cli.regression.parameters import ABSORBED, COLLINEAR
 from fwl_cli.regression.variance import LEVERAGE_POWERS
 
+WEIGHT_RANGE = 1e10  # past it, a light row's link between two heavy levels is lost in their rounding error
 
-def check_variance(design: Design) -> None:
-    """What the chosen SE needs of the sample. It is known before any sums are taken."""
+
+def check_sample(design: Design) -> None:
+    """What the solver and the chosen SE need of the sample. It is known before any sums are taken."""
     model, sample = design.model, design.sample
+    least, greatest = sample.weights
+    if len(design.factors) > 1 and greatest > WEIGHT_RANGE * least:
+        raise InputError(
+            f"The weights run from {least:.3g} to {greatest:.3g}. With several factors, the limit is a ratio of "
+            f"{WEIGHT_RANGE:g}. Leave out the negligible rows: "
+            f"--where '{model.weight_column} > {2 * greatest / WEIGHT_RANGE:.2g}'"
+        )
     for cluster in model.cluster:
         if len(sample.factors[cluster]) < 2:
             raise NotEstimableError(
@@ -81,7 +90,7 @@ class Losses:
 
     def _constant(self, column: int) -> bool:
         basis = self.basis
-        return bool(self.variation[column] <= basis.grain[column] ** 2 + 1e-14 * basis.dense_norms[column] ** 2)
+        return bool(self.variation[column] <= basis.grain.stored[column] ** 2 + 1e-14 * basis.dense_norms[column] ** 2)
 
 
 def check_identified(losses: Losses, parameters: int) -> None:
@@ -96,9 +105,25 @@ def check_identified(losses: Losses, parameters: int) -> None:
         )
     if lost or (design.roles.treatments and not roles.treatments):
         raise NotEstimableError(losses.cause((lost or design.roles.treatments)[0], "treatment"))
+    _check_references(losses)
     if design.model.instruments and len(roles.instruments) < len(roles.treatments):
         gone = [f"'{design.names[c]}' is {losses.reason(c)}" for c in losses.among(design.roles.instruments)]
         raise NotEstimableError(
             f"Too few instruments: {len(roles.instruments)} for {len(roles.treatments)} treatment "
             f"term{'s' * (len(roles.treatments) > 1)}{''.join(f'; {text}' for text in gone)}. Add to --instruments."
         )
+
+
+def _check_references(losses: Losses) -> None:
+    """Leaving out a level's slope that nothing else spans would force it to zero, so that is never done."""
+    model = losses.design.model
+    for name in model.reference:
+        terms = [term for term in model.regressors if name in term]
+        if set(terms) <= set(model.treat):
+            uses = losses.design.uses(terms, losses.basis.lost)
+            if all(use.reference is None for use in uses.values()):
+                others = term_name(tuple(column for column in terms[0] if column != name))
+                raise InputError(
+                    f"--reference {name}: every level has a term of its own in '{term_name(terms[0])}', so none is "
+                    f"left out. For differences from that level, add '{others}' to --treat or --controls."
+                )

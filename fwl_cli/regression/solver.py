@@ -17,6 +17,7 @@ TOLERANCE = 1e-13  # of the level means of a residual, against its column's norm
 PATIENCE = 40  # iterations before a sparse factorisation is considered
 MOST_ITERATIONS = 20_000
 MOST_FLOPS = 5e10
+NEAR = 48
 BYTES_PER_ENTRY = 60  # of a sparse matrix and of its factors
 RIDGE = 1e-11  # makes the singular system factorisable; the iteration removes its bias
 
@@ -44,7 +45,9 @@ class Solver:
             if self.matrix is None and entries <= self.most_entries:
                 self.matrix = system.sparse()
             self._factorise(MOST_FLOPS)
-            self._iterate(solution, left, MOST_ITERATIONS)
+            if not self._iterate(solution, left, 10 * PATIENCE):
+                self._factorise(MOST_FLOPS, or_in_part=True)
+                self._iterate(solution, left, MOST_ITERATIONS)
         return solution * scale
 
     @cached_property
@@ -86,19 +89,31 @@ class Solver:
         left[:, active] = residual
         return not len(active)
 
-    def _factorise(self, most_flops: float) -> None:
+    def _factorise(self, most_flops: float, *, or_in_part: bool = False) -> None:
+        """With `or_in_part`, a matrix whose factors would fill in has only its entries near the diagonal factorised.
+
+        Those hold its thin parts, such as chains, where iteration crawls. The well-connected core needs no help.
+        """
         if self.factor or self.matrix is None:
             return
-        from scipy.sparse import diags_array
+        from scipy.sparse import coo_array, diags_array
         from scipy.sparse.linalg import splu
 
         order, widths = self._ordering
-        if widths @ widths > most_flops or widths.sum() > self.most_entries:
+        whole = widths @ widths <= most_flops and widths.sum() <= self.most_entries
+        if not whole and not (or_in_part and NEAR * len(order) <= self.most_entries):
             return
-        ridged = (self.matrix + diags_array(RIDGE * self.system.weights))[order][:, order]
-        factors = splu(ridged.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        back = np.argsort(order)
-        self.factor = lambda residual: factors.solve(residual[order])[back]
+        matrix, ridge = self.matrix[order][:, order], RIDGE * self.system.weights[order]
+        if not whole:
+            entries = matrix.tocoo()
+            near = np.abs(entries.row - entries.col) <= NEAR
+            # What is left out goes to the diagonal, which keeps the matrix positive definite.
+            ridge = 100 * ridge + np.bincount(entries.row[~near], np.abs(entries.data[~near]), len(order))
+            matrix = coo_array((entries.data[near], (entries.row[near], entries.col[near])), matrix.shape)
+        ridged = (matrix + diags_array(ridge)).tocsc()
+        factors = splu(ridged, permc_spec="NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        back, stands = np.argsort(order), self._jacobi > 0
+        self.factor = lambda residual: factors.solve((residual * stands)[order])[back] * stands
 
     @cached_property
     def _ordering(self) -> tuple[Ints, Floats]:

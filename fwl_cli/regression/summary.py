@@ -160,7 +160,8 @@ class Summary:
             matches = matches or [i for i, term in enumerate(self.terms) if _matches(term, piece)]
             if not matches:
                 shown = ", ".join(self.terms[:12]) + (", …" if len(self.terms) > 12 else "")
-                kind = NotEstimableError if self.sample.group else InputError
+                names_a_level = "=" in piece and any(term.startswith(piece.partition("=")[0]) for term in self.terms)
+                kind = NotEstimableError if names_a_level and self.design.is_one_of_several else InputError
                 raise kind(f"--test: no treatment term matches '{piece}'. The terms are {shown}.")
             chosen.update(matches)
         return fwl.wald(sorted(chosen))
@@ -215,6 +216,10 @@ class Summary:
         hc1: Floats | None = fwl.solution.hc1 if self.model.se is None else None
         robust = {} if hc1 is None else dict(zip(self.terms, np.sqrt(fwl.mapped(hc1).diagonal()).tolist(), strict=True))
         yield from fit_cautions(fit, robust, gave_way=fwl.gave_way)
+        for name, use in fit.treatments.items():
+            if use.kind == "category" and use.reference and not self.design.spans_constant:
+                message = f"With --no-intercept, nothing stands for the level {use.reference} of '{name}'"
+                yield Caution("reference_at_zero", f"{message}, so its effect is forced to zero.")
         for column in self.fitted.losses.among(self.design.roles.instruments):
             reason = self.fitted.losses.reason(column).replace("other controls", "the controls or other instruments")
             yield Caution("dropped_instrument", f"The instrument '{self.design.names[column]}' is dropped: {reason}.")

@@ -107,3 +107,9 @@ def test_values_that_are_refused(options, words):
 
 def test_the_filter_that_a_message_suggests_works():
     assert fit(VALUES, derive=["k = ln(x)"], treat="k", where=["abs(k) < 1e308"]).n == 17
+
+
+@pytest.mark.parametrize("values", [VALUES["g"], VALUES["t"] % 3, VALUES["t"] % 3 / 2])
+def test_a_name_that_polars_would_read_as_a_pattern(values):
+    found = fit(VALUES | {"^a$": values}, absorb="^a$", where=['"^a$" is not null']).fwl["x"]
+    assert found == fit(VALUES | {"a": values}, absorb="a").fwl["x"]

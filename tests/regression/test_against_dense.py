@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from fwl_cli.errors import InputError
 from tests.frames import fit
 from tests.oracle import Dense, assert_matches, dummies
 
@@ -141,7 +142,7 @@ def test_the_figures_beside_the_estimate():
         ({"treat": "h", "reference": "h=v"}, ["h=u", "h=w"]),
         ({"treat": "x:h"}, ["x:h=u", "x:h=v", "x:h=w"]),
         ({"treat": "x x:h"}, ["x", "x:h=v", "x:h=w"]),
-        ({"treat": "x:h", "reference": "h=w"}, ["x:h=u", "x:h=v"]),
+        ({"treat": "x x:h", "reference": "h=w"}, ["x", "x:h=u", "x:h=v"]),
         ({"treat": "x:h", "derive": ["twin = 2 * x"], "controls": "twin"}, ["x:h=v", "x:h=w"]),
         ({"treat": "x:x2"}, ["x:x2"]),
     ],
@@ -158,6 +159,26 @@ def test_treatment_terms(options, terms):
     controls = [np.ones(300), *([d["x"]] if "controls" in options else [])]
     dense = Dense(d["y"], np.column_stack([column(term) for term in terms]), controls)
     assert_matches(found, dense, dense.vcov("iid"))
+
+
+def test_a_reference_never_forces_a_slope_to_zero():
+    d = draw(9)
+    dense = Dense(d["y"], d["x"], [np.ones(300), dummies(d["h"]) * d["a"][:, None]])
+    assert_matches(fit(d, controls="a:h", reference="h=w"), dense, dense.vcov("iid"))
+    with pytest.raises(InputError, match="add 'x' to --treat or --controls"):
+        fit(d, treat="x:h", reference="h=w")
+
+
+def test_the_reference_is_the_least_number_among_the_rows_used():
+    d = draw(9) | {"v": np.tile(["10", "2", "other"], 100)}
+    d["y"][2::3] = np.nan
+    assert list(fit(d, treat="v").fwl) == ["v=10"]
+
+
+@pytest.mark.parametrize("condition", ["ln(a) > 0", "a / a * sqrt(a) > 1", "greatest(ln(a), -1) > 0"])
+def test_an_undefined_value_is_not_larger_than_every_number(condition):
+    d = draw(9)
+    assert fit(d, where=[condition]).n == (d["a"] > 1).sum()
 
 
 def test_a_joint_test_of_some_terms():

@@ -32,7 +32,7 @@ def draw(shape, seed):
     return d | {"y": d["x"] + d["a"] + 3 * effects + rng.normal(size=N), "c": rng.integers(0, 30, N)}
 
 
-@pytest.fixture(params=["dense", "iteration", "implicit", "factorisation"])
+@pytest.fixture(params=["dense", "iteration", "implicit", "factorisation", "partial factorisation"])
 def each_solver(request, monkeypatch):
     if request.param == "dense":
         return
@@ -40,10 +40,13 @@ def each_solver(request, monkeypatch):
     monkeypatch.setattr(reduced, "BAND_LEVELS", 16)
     monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
     monkeypatch.setattr(engine, "SPARSE_CELLS", 0)
-    if request.param == "factorisation":
+    if request.param == "partial factorisation":
+        for name, value in (("PATIENCE", 0), ("MOST_FLOPS", 0), ("NEAR", 3)):
+            monkeypatch.setattr(solver, name, value)
+    elif request.param == "factorisation":
         monkeypatch.setattr(solver, "PATIENCE", 1)
     else:
-        monkeypatch.setattr(solver.Solver, "_factorise", lambda *_: None)
+        monkeypatch.setattr(solver.Solver, "_factorise", lambda *_, **__: None)
     if request.param == "implicit":
         monkeypatch.setattr(solver, "BYTES_PER_ENTRY", 2**60)
 
@@ -159,6 +162,8 @@ def test_limits_name_the_alternative(monkeypatch):
     d = draw("unbalanced", 8)
     with pytest.raises(InputError, match="--se hc1"):
         fit(d, absorb="f0 f1", se="hc2")
+    with pytest.raises(InputError, match="--where 'w > "):
+        fit(d | {"w": d["w"] ** 8}, absorb="f0 f1", weights="w")
     with pytest.raises(InputError, match="--absorb"):
         fit(d, controls="f0 f1 c", categorical="f0 f1 c")
 

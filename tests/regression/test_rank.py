@@ -69,6 +69,28 @@ def test_the_rank_test_is_no_finer_than_single_precision(offset):
         fit(d, treat="sum", controls="a b")
 
 
+@pytest.mark.parametrize("spelling", ["{:.7f}", "{:.10f}", "{:.12f}", "{:.8g}", "single", "widened"])
+def test_the_rank_test_is_no_finer_than_the_digits_that_were_saved(spelling):
+    def saved(values):
+        if "{" in spelling:
+            return np.array([float(spelling.format(value)) for value in values])
+        return values.astype(np.float32).astype(str if spelling == "single" else float).astype(float)
+
+    d = draw(1)
+    d |= {"a": saved(d["a"]), "b": saved(d["b"]), "sum": saved(d["a"] + d["b"])}
+    assert list(fit(d, controls="a b sum").dropped_controls) == ["sum"]
+    with pytest.raises(NotEstimableError, match="'sum' is explained"):
+        fit(d, treat="sum", controls="a b")
+
+
+def test_the_square_of_a_single_precision_column_is_a_real_control():
+    d = draw(5)
+    d["lat"] = (40.7 + 0.005 * d["a"]).astype(np.float32)
+    centred = d["lat"].astype(float) - 40.7
+    dense = Dense(d["y"], d["x"], [np.ones(200), centred, centred**2])
+    assert_matches(fit(d, derive=["square = lat * lat"], controls="lat square"), dense, dense.vcov("iid"), rtol=1e-7)
+
+
 def test_a_control_that_is_only_nearly_dependent_stays():
     d = draw(2)
     d["near"] = d["a"] + 1e-9 * d["b"]
@@ -95,6 +117,7 @@ def test_an_exact_fit_has_a_coefficient_and_no_test():
         ({"where": ["g = 'p'"], "treat": "g"}, "single level"),
         ({"where": ["g = 'p'"], "cluster": "g"}, "single cluster"),
         ({"where": ["a > 2.3"], "controls": "a b"}, "No degrees of freedom"),
+        ({"derive": ["k = g = 'p'", "j = g = 'q'"], "y": "j", "treat": "k", "absorb": "g"}, "'k' is absorbed"),
         ({"where": ["a > 100"]}, "200 fail --where"),
         ({"derive": ["k = g = 'p'"], "treat": "k", "cluster": "k"}, "SE of 'k' is undefined"),
     ],

@@ -84,7 +84,9 @@ def _by_dropped_columns(fitted: Fitted) -> Iterator[Sequence[Term]]:
     norms = np.sqrt(fitted.sums.gram.diagonal() if design.model.no_intercept else fitted.losses.variation)
     coefficients, effect_norms = _regress(fitted, dropped)
     for place, column in enumerate(dropped):
-        floor = max(NEGLIGIBLE * norms[column], fitted.basis.grain[column], 1e-7 * fitted.basis.dense_norms[column])
+        floor = max(
+            NEGLIGIBLE * norms[column], fitted.basis.grain.stored[column], 1e-7 * fitted.basis.dense_norms[column]
+        )
         involved = np.flatnonzero(np.abs(coefficients[place]) * norms > floor).tolist()
         partners = [owners[other] for other in involved if other in owners]
         partners += [factor for factor, sizes in effect_norms.items() if sizes[place] > floor]
