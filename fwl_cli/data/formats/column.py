@@ -49,8 +49,10 @@ class Column:
         cells = _cleaned(raw, marks)
         if self.surely_text:
             return cells, None
-        # Declared text is judged only on whether NA is a code, for which a few words are enough.
-        tally = tally_cells(cells.drop_nulls().head(2000) if self.use.declared else cells)
+        # Declared text is judged only on whether NA is a code and whether it is a measurement: a few cells tell.
+        judged = cells.drop_nulls().head(2000) if self.use.declared else cells
+        tally = tally_cells(judged)
+        tally.varied = self.use.declared and judged.n_unique() > max(12, len(judged) // 4)
         if self.typed == TEXT and cells.has_nulls() and could_be_codes(tally):
             row = raw.str.strip_chars(BLANKS).index_of("NA")
             tally.na = None if row is None else Seen(1, "NA", row)

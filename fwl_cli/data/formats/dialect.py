@@ -52,10 +52,12 @@ def find_dialect(file: Stored, separator: str | None, wanted: Collection[str]) -
         if len(separator.encode(errors="replace")) != 1 or separator in '"\r\n' or not separator.isascii():
             raise InputError(f"--separator takes one ASCII character or tab, not {separator!r}.")
     names = {_key(name) for name in wanted} - {""}
+    raw: list[bytes] = []
+    header = None
     for head in _HEADS:
-        raw = _first_lines(file, *head)
-        lines = [line.decode(errors="surrogateescape").lstrip("\ufeff") for line in raw]
-        header = _best_header(lines, separator, names, file.name)
+        if len(longer := _first_lines(file, *head)) > len(raw):
+            raw, lines = longer, [line.decode(errors="surrogateescape").lstrip("\ufeff") for line in longer]
+            header = _best_header(lines, separator, names, file.name)
         if sum(map(len, raw)) == file.size or (header and _is_sure(header, names, head == _HEADS[0])):
             break
     if header is None:
@@ -90,15 +92,11 @@ def _best_header(lines: Sequence[str], separator: str | None, names: set[str], f
     if separator is None and lines and (told := re.fullmatch(r'"?sep=([ !#-~\t])"?\s*', lines[0])):
         separator, lines = told[1], ["\n", *lines[1:]]  # Excel's own line
     found = headers(separator or present(_SEPARATORS) or ",")
-    if separator is None and not any(header.named for header in found):
+    if separator is None and not any(one.named if names else len(one.rows[0].cells) > 1 for one in found):
         # Columns aligned with runs of spaces would shift from row to row.
         rare = (one for one in headers(present(_RARE_SEPARATORS)) if one.fits and all(one.rows[0].cells[1:]))
-        found += [one for one in rare if one.named > 1 or (not names and _is_only_split(one, found))]
+        found += [one for one in rare if one.named > 1 or (not names and one.merit[2] >= len(one.rows) - 1)]
     return max(found, key=lambda header: header.merit, default=None)
-
-
-def _is_only_split(header: _Header, usual: Sequence[_Header]) -> bool:
-    return header.merit[2] >= len(header.rows) - 1 and not any(len(one.rows[0].cells) > 1 for one in usual)
 
 
 def _first_lines(file: Stored, most: int, most_bytes: int) -> list[bytes]:

@@ -22,13 +22,11 @@ def as_utf8(file: Stored, encoding: str | None, wanted: Collection[str], spool: 
     head = file.read(0, _HEAD)
     if encoding is None and (sample := head if b"\0" in head[:1024] else _foreign_lines(file, head)):
         encoding = _detect(sample, file.name, wanted)
-    if encoding is None and (b"\n" in head or b"\r" not in file.read(0, _WINDOW).partition(b"\n")[0][:-1]):
+    # The first line end decides: a Mac's Excel ends rows with CR, and breaks lines inside a cell with LF.
+    if encoding is None and not re.match(rb"[^\r\n]*+\r++[^\n]", head if b"\n" in head else file.read(0, _WINDOW)):
         return file
     try:
-        with (
-            file.reading(),
-            file.path.open(encoding=encoding or "utf-8", newline="" if b"\n" in head else None) as text,
-        ):
+        with file.reading(), file.path.open(encoding=encoding or "utf-8") as text:
             return spool.keep(iter(lambda: text.read(BLOCK).encode(), b""), file.name)
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is not a text encoding. Try utf-8, cp1252 or utf-16.") from error
@@ -40,7 +38,7 @@ def _foreign_lines(file: Stored, head: bytes) -> bytes:
     """Some lines to tell the encoding by, or none if the whole file is UTF-8."""
     starts = range(0, file.size, _WINDOW)
     with file.reading(), ThreadPoolExecutor(2) as pool:
-        is_ascii = list(pool.map(partial(_is_ascii, file), starts))
+        is_ascii = list((pool.map if len(starts) > 1 else map)(partial(_is_ascii, file), starts))
     for start in (start for start, plain in zip(starts, is_ascii, strict=True) if not plain):
         block = file.read(start, start + _WINDOW).lstrip(_CONTINUATIONS if start else b"")
         try:

@@ -78,7 +78,8 @@ def _schema(file: Stored, start: int, stop: int) -> Mapping[str, pl.DataType]:
             for index, line in enumerate(data.split(b"\n")):
                 if line.strip() and not _is_object(line):
                     number = file.lines_before(start) + index + 1
-                    raise InputError(f"Line {number} of {file.name} is not one JSON object. Mend it.") from None
+                    fix = "Write null for NaN" if b"NaN" in line else "Mend it"
+                    raise InputError(f"Line {number} of {file.name} is not one JSON object. {fix}.") from None
             raise
 
 

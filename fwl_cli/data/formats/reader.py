@@ -10,7 +10,7 @@ import polars as pl
 
 from fwl_cli.data.formats.column import Column
 from fwl_cli.data.formats.part import Part
-from fwl_cli.data.formats.rule import TEXT, Rule, Typed, Use, could_be_codes, looks_grouped
+from fwl_cli.data.formats.rule import TEXT, Rule, Typed, Use, could_be_codes, is_measurement, looks_grouped
 from fwl_cli.data.formats.shapes import BLANKS, Seen, Shape, Tally, tally_few
 from fwl_cli.data.formats.sheet import Hints
 from fwl_cli.data.formats.summary import refuse_summary, suspect_rows
@@ -70,6 +70,9 @@ class ColumnReader:
         tally = Tally({shape: replace(seen, count=0) for shape, seen in column.sample.shapes.items()})
         for number, one in enumerate(evidence):
             tally.add(one.tallies[index] or Tally(), number)
+
+        if column.use.declared and not column.use.category and is_measurement(tally):
+            return replace(column, use=replace(column.use, declared=False), typed=Typed(pl.Float64()))
 
         def place(seen: Seen) -> str:
             return evidence[seen.part].part.locate(seen.row)

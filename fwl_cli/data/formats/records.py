@@ -15,6 +15,7 @@ from fwl_cli.errors import InputError
 LONGEST_LINE = 16 << 20
 _BLOCK = 1 << 18  # a multiple of 64 that stays in the cache
 _LF, _CR, _QUOTE = b'\n\r"'
+_NUMBER = re.compile(rb"\s*[-+]?[\d.,]+(?:[eE][-+]?\d+)?\s*")
 Bits = NDArray[np.uint64]
 """One bit for each byte of the data."""
 
@@ -117,7 +118,7 @@ def _running_parity(bits: Bits) -> Bits:
 
 
 def _filled(data: bytes, ends: NDArray[np.intp], separator: str) -> NDArray[np.bool_]:
-    blank = b' \t\r\n"\x1a' + separator.encode()
+    blank = b' \t\r\n\f"\x1a' + separator.encode()
     is_blank = np.zeros(256, bool)
     is_blank[list(blank)] = True
     array, filled = np.frombuffer(data, np.uint8), np.ones(len(ends) - 1, bool)
@@ -152,8 +153,10 @@ def _refuse_swallowed_rows(data: bytes, ends: NDArray[np.intp], separator: str, 
     lines_before = np.searchsorted(feeds, ends)
     for row in np.flatnonzero(np.diff(lines_before) > 1):
         lines = [line.split(separator.encode()) for line in data[ends[row] + 1 : ends[row + 1]].split(b"\n")]
-        if all(len(cells) == width for cells in lines) and any(
-            all(re.fullmatch(rb"\s*-?[\d.,]+\s*", cell) for cell in column) for column in zip(*lines, strict=True)
+        whole = [cells for cells in lines if len(cells) == width]
+        if len(whole) > max(1, sum(len(cells) > 1 for cells in lines) / 2) and any(
+            2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in column) > len(column)
+            for column in zip(*whole, strict=True)
         ):
-            fault = f"opens a quote that takes in the next {len(lines) - 1} rows. Remove the stray quotes."
+            fault = f"opens a quote that takes in {len(whole)} rows as one. Remove the stray quotes."
             raise DamageError(int(lines_before[row]), fault)

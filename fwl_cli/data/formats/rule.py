@@ -128,6 +128,18 @@ def usual_decimal(tallies: list[Tally], separator: str | None) -> str | None:
     return proven[0] if len(proven) == 1 else None
 
 
+def is_open(tallies: list[Tally]) -> bool:
+    """Whether some cell such as 1.234 needs a decimal mark that none of these columns proves."""
+    return any(one.has(Shape.POINT_OR_GROUP) for one in tallies) and not any(
+        one.has(*_PROOFS.values()) for one in tallies
+    )
+
+
+def is_measurement(tally: Tally) -> bool:
+    """Mostly fractions, and many distinct: no category, even where the format stores it as text."""
+    return tally.varied and 2 * tally.count(*_FRACTIONS) > tally.count(*Shape)
+
+
 def looks_grouped(tally: Tally) -> bool:
     """987 beside 1.204, and never 1.2 or 0.987: no program writes fractions so."""
     return (

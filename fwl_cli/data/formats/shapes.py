@@ -74,6 +74,7 @@ class Tally:
     currencies: set[str] = field(default_factory=set)
     na: Seen | None = None  # the first NA, which may be Namibia
     error: Seen | None = None  # the first of a spreadsheet's error values
+    varied: bool = False  # many of the first cells of declared text are distinct
     too_long: bool = False  # for a 64-bit integer
     spellings: list[pl.Series] = field(default_factory=list)  # of a category's fractions
 
@@ -98,6 +99,7 @@ class Tally:
         if other.error and not self.error:
             self.error = Seen(1, other.error.cell, other.error.row, part)
         self.currencies |= other.currencies
+        self.varied |= other.varied
         self.too_long |= other.too_long
         self.spellings += other.spellings
 

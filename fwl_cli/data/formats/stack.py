@@ -9,7 +9,8 @@ import polars as pl
 from fwl_cli.data.formats.column import MARKS, Column, stored_type
 from fwl_cli.data.formats.part import Member, Part, gather
 from fwl_cli.data.formats.reader import ColumnReader, guess, tally_sample
-from fwl_cli.data.formats.rule import TEXT, Rule, Typed, Use, usual_decimal
+from fwl_cli.data.formats.rule import TEXT, Rule, Typed, Use, is_open, usual_decimal
+from fwl_cli.data.formats.shapes import Shape, Tally
 from fwl_cli.data.formats.sheet import Hints, Sheet
 from fwl_cli.errors import InputError
 from fwl_cli.model import Reading
@@ -38,15 +39,21 @@ class Stack:
     def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> ColumnReader:
         positions = {name: position for position, name in enumerate(self.columns)}
         uses = [Use(name, name in categories and name not in outcomes, name in outcomes, False) for name in columns]
-        return self.reader_at({positions[use.name]: use for use in uses})
+        return self.reader_at({positions[use.name]: use for use in uses}, keep_text=not outcomes)
 
-    def reader_at(self, uses: Mapping[int, Use]) -> ColumnReader:
+    def reader_at(self, uses: Mapping[int, Use], keep_text: bool = False) -> ColumnReader:
+        """`keep_text` is for a copy rather than a fit: what the format stores as text stays text."""
         sheet = self._first[0]
         stored = {position: self.stored(position) for position in uses}
         given = {position: stored_type(stored[position], use) for position, use in uses.items()}
         cells = self._sample([position for position in uses if stored[position] == pl.String])
         samples = {position: tally_sample(cells.get(position, ()), self._marks) for position in uses}
-        decimal = usual_decimal(list(samples.values()), sheet.separator)
+        decimal = self._usual_decimal(list(samples.values()))
+        # Where every column is stored as text, or even the outcome, the file's types say nothing.
+        is_dump = set(sheet.dtypes) == {pl.String()} or any(
+            use.outcome and given[at] is None for at, use in uses.items()
+        )
+        is_typed = sheet.sample is None and (keep_text or not is_dump)
         rule = Rule(self._reading.decimal, decimal, self._reading.na is not None)
         columns = []
         for position, use in uses.items():
@@ -56,8 +63,8 @@ class Stack:
                 columns.append(Column(position, use, Typed(dtype)))
                 stored[position] = dtype
             else:
-                declared = sheet.sample is None and position < len(sheet.columns) and not stored[position].is_numeric()
-                use = replace(use, declared=declared and not use.outcome)
+                declared = is_typed and position < len(sheet.columns) and not stored[position].is_numeric()
+                use = replace(use, declared=declared, category=use.category or (declared and keep_text))
                 columns.append(guess(position, use, cells.get(position, ()), samples[position], rule))
         last = self.parts[-1] if sheet.separator else None
         return ColumnReader(tuple(columns), tuple(stored.values()), rule, self._marks, last)
@@ -86,6 +93,14 @@ class Stack:
             return pl.concat(empties, how="vertical_relaxed").dtypes[0]
         kinds = " but ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes[:3])
         raise InputError(f"Column {self.columns[position]} is {kinds}. Give it one type in every file.")
+
+    def _usual_decimal(self, samples: list[Tally]) -> str | None:
+        """Tabs and bars come with either mark, so there the columns not in use are heard too."""
+        separator = self._first[0].separator
+        if separator not in (None, ",", ";") and is_open(samples):
+            cells = self._sample(range(len(self.columns)))
+            return "." if not any(tally_sample(one, self._marks).has(Shape.COMMA) for one in cells.values()) else None
+        return usual_decimal(samples, separator)
 
     def _labels(self, position: int) -> Mapping[float, str] | None:
         found = [(sheet, sheet.labels.get(at) if isinstance(at := sources[position], int) else None)
