@@ -95,8 +95,12 @@ def _best_header(lines: Sequence[str], separator: str | None, names: set[str], f
     if separator is None and not any(one.named if names else len(one.rows[0].cells) > 1 for one in found):
         # Columns aligned with runs of spaces would shift from row to row.
         rare = (one for one in headers(present(_RARE_SEPARATORS)) if one.fits and all(one.rows[0].cells[1:]))
-        found += [one for one in rare if one.named > 1 or (not names and one.merit[2] >= len(one.rows) - 1)]
+        found += [one for one in rare if (one.named > 1 if names else _is_even(one))]
     return max(found, key=lambda header: header.merit, default=None)
+
+
+def _is_even(header: _Header) -> bool:
+    return header.merit[2] >= len(header.rows) - 1 and not header.rows[0].cells[0].startswith("#")
 
 
 def _first_lines(file: Stored, most: int, most_bytes: int) -> list[bytes]:
