@@ -138,7 +138,8 @@ class Allowance:
 
     def require(self, needed: int, what: str) -> None:
         if needed > self.free:
-            megabytes = (self.cap + needed - self.free) * 11 // 10 // 2**20
+            # With a margin, since a larger cap starts more threads.
+            megabytes = (self.cap + needed - self.free) * 5 // 4 // 2**20
             raise InputError(
                 f"{what} needs about {megabytes:,} MB of memory, and may use {self.cap // 2**20:,} MB. "
                 f"Allow more with --memory {megabytes}M, if the machine has it."

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from fwl_cli.batch import Batch
 from fwl_cli.data.groups import find_groups
-from fwl_cli.data.memory import plan_memory
+from fwl_cli.data.memory import cap_of, part_cells, plan_memory
 from fwl_cli.data.options import check_options
 from fwl_cli.data.protocol import Table
 from fwl_cli.data.roles import assign_roles, mentioned
@@ -51,21 +51,27 @@ def run(request: Request, progress: Progress | None = None) -> Result:
 
 
 @contextmanager
-def open_run(request: Request, progress: Progress | None = None, *, needs_treatment: bool = True) -> Iterator["Run"]:
-    """Read the file once. While this is open, a fitted model can pass over its rows again."""
+def open_run(
+    request: Request, progress: Progress | None = None, *, needs_treatment: bool = True, reserve: int = 0
+) -> Iterator["Run"]:
+    """Read the file once. While this is open, a fitted model can pass over its rows again.
+
+    `reserve` is the memory, in bytes, that the caller needs for its own work.
+    """
     start = perf_counter()
     check_options(request, needs_treatment=needs_treatment)
-    memory = plan_memory(request.memory)
+    cap = cap_of(request.memory)
     with ExitStack() as stack:
         # Batches run side by side, so threads inside BLAS would only contend with them.
         stack.enter_context(threadpool_limits(1, "blas"))
+        table = stack.enter_context(open_table(request.file, request.reading, mentioned(request), part_cells(cap)))
+        roles = assign_roles(request, table.columns, table.name)
+        memory = plan_memory(cap, table, reserve)
         workers: Workers = Threads(memory.threads)
         if request.scheduler:
             from fwl_cli.data.scheduler import connect
 
             workers = stack.enter_context(connect(request.scheduler))
-        table = stack.enter_context(open_table(request.file, request.reading, mentioned(request)))
-        roles = assign_roles(request, table.columns, table.name)
         survey = take_survey(table, roles, workers, memory, progress, hold=not request.scheduler)
         yield Run(survey, memory, start, remote=bool(request.scheduler))
 

@@ -95,5 +95,5 @@ def test_a_model_beyond_the_memory_cap_is_refused_with_its_need():
     request = request_for("frame", y="y", treat="x", categorical="x", memory=400 * 2**20)
     with reading(frame), pytest.raises(InputError, match=r"needs about [\d,]+ MB .* may use 400 MB"):
         pipeline.run(request)
-    with pytest.raises(InputError, match="--memory"):
+    with reading(frame), pytest.raises(InputError, match="--memory"):
         pipeline.run(replace(request, memory=2**20))

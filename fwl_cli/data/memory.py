@@ -3,20 +3,36 @@
 import sys
 from pathlib import Path
 
+from fwl_cli.data.protocol import Table
 from fwl_cli.data.stream import cores
 from fwl_cli.model import Allowance
 
-LIBRARIES = 170 * 2**20
-PER_THREAD = 110 * 2**20  # the parts that a thread reads, works on and has waiting
+MB = 2**20
+LIBRARIES = 130 * MB
+BLOCKS = 40 * MB  # a thread's dense blocks and what it derives from them
+COPIES = 4  # of a part, while a thread reads it: stored, decoded, filtered, and freed but not yet returned
 MOST_THREADS = 16
 _CONTROL_GROUPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def plan_memory(cap: int | None) -> Allowance:
-    cap = cap or available() * 9 // 10
-    threads = max(1, min(cores(), MOST_THREADS, (cap - LIBRARIES) // (2 * PER_THREAD)))
-    allowance = Allowance(cap, cap - LIBRARIES - threads * PER_THREAD, threads)
-    allowance.require(2**20, "Reading a file")
+def cap_of(asked: int | None) -> int:
+    return asked or available() * 9 // 10
+
+
+def part_cells(cap: int) -> int:
+    """The most cells that a part should hold."""
+    return max(2 * MB, (cap - LIBRARIES) // (8 * COPIES * 6))
+
+
+def plan_memory(cap: int, table: Table, reserve: int) -> Allowance:
+    """`reserve` is what the command needs for itself, beside the fit."""
+    cells = table.estimated_rows * len(table.columns) // len(table.parts)
+    # A small file has small blocks, and a part of text takes more room than its numbers do.
+    per_thread = min(BLOCKS + COPIES * max(8 * cells, 16 * MB), 10 * MB + 400 * cells)
+    left = cap - LIBRARIES - reserve
+    threads = max(1, min(cores(), MOST_THREADS, left // (3 * per_thread)))
+    allowance = Allowance(cap, left - threads * per_thread, threads)
+    allowance.require(MB, f"Reading {table.name}")
     return allowance
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from fwl_cli.data.formats.columnar import open_arrow_stream, open_columnar
+from fwl_cli.data.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar
 from fwl_cli.data.formats.delimited import open_delimited
 from fwl_cli.data.formats.encoding import as_utf8
 from fwl_cli.data.formats.inputs import find_files
@@ -24,8 +24,8 @@ _PACKAGES = (
 
 
 @contextmanager
-def open_table(file: str, reading: Reading, wanted: Collection[str]) -> Iterator[Stack]:
-    """`wanted` holds the names that the user mentioned, by which the header is found."""
+def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int = MOST_CELLS) -> Iterator[Stack]:
+    """`wanted` holds the names that the user mentioned, by which the header is found. `cells` bounds a part."""
     if reading.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
     with Spool() as spool:
@@ -34,16 +34,16 @@ def open_table(file: str, reading: Reading, wanted: Collection[str]) -> Iterator
             stored = [(store(name, spool), partitions) for name, partitions in found.items()]
             # Spark and Hive leave an empty file for a task that had no rows.
             stored = [one for one in stored if one[0].size] or stored[:1]
-            files = [(_open(one, reading, wanted, spool), partitions) for one, partitions in stored]
+            files = [(_open(one, reading, wanted, spool, cells), partitions) for one, partitions in stored]
         for sheet, _ in files:
             _check(sheet, reading)
         yield Stack(files[0][0].name if file in found else file, files, reading)
 
 
-def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
+def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
     start = file.read(0, 32)
     if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
-        return open_columnar(file, "Parquet")
+        return open_columnar(file, "Parquet", cells)
     if start.startswith(b"ARROW1\0"):
         return open_columnar(file, "Arrow")
     if start.startswith(b"\xff\xff\xff\xff"):

@@ -16,7 +16,7 @@ from fwl_cli.regression.blocks import SPARSE_CELLS, Block, Combination, Frame
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design import Design
 from fwl_cli.regression.effects import Effects
-from fwl_cli.regression.footprint import footprint
+from fwl_cli.regression.footprint import footprint, most_pair_bytes
 from fwl_cli.regression.fwl import frisch_waugh_lovell
 from fwl_cli.regression.grain import grain_of, written_errors
 from fwl_cli.regression.leverage import leverage_of
@@ -137,7 +137,9 @@ def _first_pass(design: Design) -> tuple[Frame, Sums]:
     model, sample = design.model, design.sample
     sizes = {factor: len(levels) for factor, levels in sample.factors.items()}
     needed = footprint(replace(model, y=sample.outcomes), sample.categories, sizes, sample.memory.threads)
-    sample.memory.require(needed, "This model")
+    if needed > sample.memory.free:
+        pairs = most_pair_bytes([sizes[factor] for factor in design.factors], sample.rows)
+        sample.memory.require(needed + pairs, "This model")
     sparse = sample.rows * design.width * len(design.factors) >= SPARSE_CELLS
     frame = Frame(design.expansions, model.weight_column, sizes, np.zeros(design.width), sparse)
     if not model.no_intercept:

@@ -1,7 +1,7 @@
 """The memory that a fit needs beside its batches."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 
 from fwl_cli.batch import factor_of, factors_of
@@ -41,9 +41,12 @@ def largest_footprint(
 ) -> int:
     """An upper bound, pairs included, from the rows and each column's number of `values`."""
     sizes = {f: min(rows, math.prod(values[name] for name in f)) for f in factors_of(model, categories)}
-    cells = [sizes[f] * sizes[g] for f, g in combinations(_effects(model, categories), 2)]
-    pairs = sum(8 * count if count <= 2 * rows else BYTES_PER_PAIR * rows for count in cells)
+    pairs = most_pair_bytes([sizes[factor] for factor in _effects(model, categories)], rows)
     return footprint(model, categories, sizes, threads) + pairs
+
+
+def most_pair_bytes(levels: Sequence[int], rows: int) -> int:
+    return sum(12 * a * b if a * b <= 2 * rows else BYTES_PER_PAIR * rows for a, b in combinations(levels, 2))
 
 
 def _effects(model: Model, categories: Collection[str]) -> list[Term]:

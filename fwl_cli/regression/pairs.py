@@ -112,7 +112,7 @@ def plan_pairs(
     factors: Sequence[Term], sizes: Mapping[Term, int], rows: int, memory: Allowance, reserved: int
 ) -> list[PairCounts]:
     """`reserved` is the memory that the rest of the fit needs."""
-    most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // 32))
+    most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // 12))
     plans = [
         PairPlan((f, g), (sizes[f], sizes[g]), sizes[f] * sizes[g] <= most_cells)
         for f, g in combinations(largest_first(factors, sizes), 2)

@@ -12,7 +12,8 @@ from fwl_cli.data.formats.sheet import PART_ROWS, Hints, Sheet, Stored
 from fwl_cli.data.formats.spool import Spool
 
 # Cutting a row group decodes its pages again, so one stays whole up to 128 MB of numbers.
-_MOST_CELLS = 16_000_000
+MOST_CELLS = 16_000_000
+_USUAL_CELLS = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,13 @@ def _scan(file: Stored, format: str) -> pl.LazyFrame:
     return frame
 
 
-def open_columnar(file: Stored, format: str) -> Sheet:
+def open_columnar(file: Stored, format: str, cells: int = MOST_CELLS) -> Sheet:
     with file.reading():
         schema, groups = _scan(file, format).collect_schema(), _row_groups(file, format)
-    most = max(1, _MOST_CELLS // max(1, len(schema)))
-    usual = min(PART_ROWS, most)
+    width = max(1, len(schema))
+    most = max(1, min(cells, MOST_CELLS) // width)
+    # Each column of each part costs Python calls, so a very wide file keeps some thousands of rows in a part.
+    usual = min(PART_ROWS, most, max(_USUAL_CELLS // width, 30_000))
     cuts = pairwise([0, *_cuts(groups, usual // 2, most if format == "Parquet" else usual)])
     pieces = [Slice(file, format, start, stop - start, (stop - start) / usual) for start, stop in cuts if stop > start]
     # pandas stores its unnamed index under such a name.
