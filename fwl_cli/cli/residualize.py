@@ -36,9 +36,9 @@ def residualize(
         written = write_residuals(request, output, progress, only=only)
     conclude(written.result)
     count = f"{written.rows_used:,} of {written.rows:,} rows have residuals."
-    if written.command:
-        tell(f"{count} For the full model's coefficient and SE:\n{written.command}")
-    elif written.obstacle:
+    if written.obstacle:
         tell(f"{count} No follow-up command gives the full model's SE: {written.obstacle}.")
+    elif request.treat:
+        tell(f"{count} For the full model's coefficient and SE:\n{written.command}")
     else:
-        tell(f"{count} Fit them with --no-intercept --extra-df {written.removed}.")
+        tell(f"{count} To regress one on another, give fwl fit these options:\n{written.command}")

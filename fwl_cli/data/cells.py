@@ -15,13 +15,27 @@ from fwl_cli.errors import InputError
 
 
 @dataclass(frozen=True)
+class _Numbers:
+    """A reader whose numeric columns replace the stored text."""
+
+    reader: Reader
+    integers: frozenset[str]  # of its columns, which it reads as floats
+
+    def read(self, part: Any) -> dict[str, pl.Series]:
+        return {
+            name: column.cast(pl.Int64) if name in self.integers else column
+            for name, column in _numbers_of(self.reader.read(part)[0]).items()
+        }
+
+
+@dataclass(frozen=True)
 class Cells:
     """Some columns of a table. They are named by position, since a header's names may repeat or be empty."""
 
     table: Table
     positions: Sequence[int]
     workers: Workers
-    numbers: Sequence[Reader] = ()  # whose numeric columns replace the stored text
+    numbers: Sequence[_Numbers] = ()
 
     @property
     def names(self) -> list[str]:
@@ -32,12 +46,8 @@ class Cells:
             return {}
         stored = self.table.cells(part)
         columns = {str(position): stored[str(position)] for position in self.positions}
-        for reader in self.numbers:
-            for column in reader.read(part)[0]:
-                if _is_number(column.dtype):
-                    key = str(self.table.columns.index(column.name))
-                    column = column.alias(key)
-                    columns[key] = column.fill_nan(None) if column.dtype.is_float() else column
+        for numbers in self.numbers:
+            columns |= {self._key(name): column for name, column in numbers.read(part).items()}
         return columns
 
     def dtypes(self) -> list[pl.DataType]:
@@ -61,25 +71,57 @@ class Cells:
                 )
         return self
 
-    def _number_readers(self, names: Sequence[str]) -> Iterator[Reader]:
+    def _key(self, name: str) -> str:
+        return str(self.table.columns.index(name))
+
+    def _number_readers(self, names: Sequence[str]) -> Iterator[_Numbers]:
         """Readers for those of `names` that hold only numbers. A column that is ambiguous stays text."""
         if not names:
             return
         try:
-            reader = self._settled(self.table.reader(names, categories=(), outcomes=()))
+            numbers = self._settled(self.table.reader(names, categories=(), outcomes=()))
         except InputError:
             if half := len(names) // 2:
                 yield from self._number_readers(names[:half])
                 yield from self._number_readers(names[half:])
         else:
-            if _has_numbers(reader):
-                yield reader
+            if _has_numbers(numbers.reader):
+                yield numbers
 
-    def _settled(self, reader: Reader) -> Reader:
+    def _settled(self, reader: Reader) -> _Numbers:
         if not _has_numbers(reader):
-            return reader
-        better = reader.settle(list(self.workers.map(lambda part: reader.read(part)[1], self.table.parts)))
-        return reader if better is reader else self._settled(better)
+            return _Numbers(reader, frozenset())
+        integers = self._spelt_as_integers(reader)
+
+        def survey(part: Any) -> tuple[Any, set[str]]:
+            frame, evidence = reader.read(part)
+            return evidence, {name for name in integers if not _is_whole(frame[name].alias(""))}
+
+        evidence, fractional = zip(*self.workers.map(survey, self.table.parts), strict=True)
+        better = reader.settle(evidence)
+        return _Numbers(reader, integers.difference(*fractional)) if better is reader else self._settled(better)
+
+    def _spelt_as_integers(self, reader: Reader) -> frozenset[str]:
+        """In the first part, so that a column written as 1.0, 2.0 stays one of floats."""
+        part = self.table.parts[0]
+        stored = self.table.cells(part)
+        return frozenset(
+            name
+            for name, column in _numbers_of(reader.read(part)[0]).items()
+            if column.dtype.is_float()
+            and not stored[self._key(name)].filter(column.is_not_null()).str.contains(r"[^-+0-9\s]").any()
+        )
+
+
+def _numbers_of(frame: pl.DataFrame) -> dict[str, pl.Series]:
+    """Null where missing. Each Series loses its name, which Polars would read as a pattern if it were like ^a$."""
+    numbers = {column.name: column.alias("") for column in frame if _is_number(column.dtype)}
+    return {name: column.fill_nan(None) if column.dtype.is_float() else column for name, column in numbers.items()}
+
+
+def _is_whole(column: pl.Series) -> bool:
+    values = column.drop_nans()
+    return bool(((values == values.floor()) & (values.abs() <= 2**53)).all())
 
 
 def _is_number(dtype: pl.DataType) -> bool:

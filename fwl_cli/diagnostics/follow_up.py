@@ -74,14 +74,15 @@ def _identifier(name: str) -> str:
 
 
 def command_line(request: Request) -> str:
+    file = f"./{request.file}" if request.file.startswith("-") and request.file != "-" else request.file
+    return f"fwl fit {shlex.quote(file)} {option_line(request)}"
+
+
+def option_line(request: Request) -> str:
     defaults = Request("")
     options = {name: value for name in _OPTIONS if (value := getattr(request, name)) != getattr(defaults, name)}
     options |= {name: value for name, value in vars(request.reading).items() if value is not None}
-    words = [
-        "fwl",
-        "fit",
-        f"./{request.file}" if request.file.startswith("-") and request.file != "-" else request.file,
-    ]
+    words = []
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
         values = list(value) if isinstance(value, tuple) else [str(value)]

@@ -12,7 +12,7 @@ import polars as pl
 from fwl_cli.data.cells import Cells, beside
 from fwl_cli.data.output import check_destination, frame_format, write_frames
 from fwl_cli.data.stream import Threads
-from fwl_cli.diagnostics.follow_up import carried_columns, command_line, follow_up, reproduces
+from fwl_cli.diagnostics.follow_up import carried_columns, command_line, follow_up, option_line, reproduces
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.model import Progress, Request, Result
 from fwl_cli.pipeline import Run, open_run
@@ -32,25 +32,26 @@ class Written:
     rows: int
     rows_used: int
     removed: int  # parameters, as --extra-df counts them
-    command: str | None = None
-    obstacle: str | None = None  # why there is no command, although there is a treatment
+    command: str | None = None  # without a treatment, only its options: which residual is the outcome is unknown
+    obstacle: str | None = None  # why there is no command
 
 
 def write_residuals(request: Request, out: str, progress: Progress | None, *, only: bool) -> Written:
     _check_usage(request, out)
     with ExitStack() as scratch:
-        with open_run(request, progress, needs_treatment=False) as run:
+        with open_run(request, progress, needs_treatment=False, reserve=100 * 2**20) as run:
             writer = _Writer(run, out, only=only)
             writer.write(writer.cells(range(0 if only else len(run.table.columns))), out, request.file)
             written = writer.account()
-            if written.obstacle or not run.model.treat:
+            if written.obstacle:
                 return written
             following = follow_up(request, run.model, run.table.columns, writer.names, written.removed)
-            rehearsal = writer.rehearsal(scratch)
+            rehearsal = writer.rehearsal(scratch) if following.treat else None
         # After the run is closed, so that both fit in the same memory.
         if rehearsal and not reproduces(replace(following, file=rehearsal, memory=request.memory), written.result.fits):
             return replace(written, obstacle=_MISREAD)
-    command = command_line(replace(following, file=out if Path(out).is_file() and not out.startswith("/dev/") else "-"))
+    file = out if Path(out).is_file() and not out.startswith("/dev/") else "-"
+    command = command_line(replace(following, file=file)) if following.treat else option_line(replace(following, y=()))
     if any(plain(line) != line for line in command.split("\n")):
         return replace(written, obstacle="a name in it would hold a control character. Rename that column or level")
     return replace(written, command=command)
@@ -107,9 +108,9 @@ class _Writer:
         # With clusters, K enters only their correction, which leaves out the effects nested in them.
         removed = (fitted.cluster_parameters if model.cluster else fitted.parameters) - len(fitted.terms)
         obstacle = None
-        if model.treat and model.se in ("hc2", "hc3"):
+        if model.se in ("hc2", "hc3"):
             obstacle = f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
-        elif model.treat and self.only and self.carried:
+        elif self.only and self.carried:
             obstacle = f"it needs {', '.join(map(repr, self.carried))}, which --only leaves out"
         return Written(self.result, sum(self.run.survey.sizes), fitted.design.sample.rows, removed, obstacle=obstacle)
 

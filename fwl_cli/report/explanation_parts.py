@@ -98,7 +98,7 @@ class Parts:
         second = (
             f"At {proportion(found.robustness_value_alpha)}, it could bring zero into the {interval}."
             if found.robustness_value_alpha
-            else f"With the classical SE, zero needs no such help to be at or inside the {interval}."
+            else f"Even without it, zero is inside the classical {interval}, or at its edge."
         )
         chosen = "" if self.fit.se_type == "iid" else f", not on the {phrases.se_name(self.model)} ones"
         yield [

@@ -194,6 +194,28 @@ def test_cells_are_copied_as_they_are(fwl, tmp_path):
     assert [row[:-2] for row in csv.reader(io.StringIO(run.out))] == AWKWARD
 
 
+def test_parquet_gets_integers_where_every_cell_is_one(fwl, tmp_path):
+    rows = 300_000  # several parts, with the only fraction in the last
+    numbers = pl.int_range(rows, eager=True)
+    text = numbers.cast(pl.String)
+    columns = {"y": numbers % 7, "^n$": text.clone().scatter(1, "NA"), "point": text + ".0"}
+    pl.DataFrame(columns | {"late": text.clone().scatter(rows - 1, "0.5")}).write_csv(source := tmp_path / "in.csv")
+    assert fwl("residualize", source, "--y", "y", "-o", tmp_path / "out.parquet").code == 0
+    written = pl.read_parquet(tmp_path / "out.parquet")
+    assert written.dtypes[:4] == [pl.Int64, pl.Int64, pl.Float64, pl.Float64]
+    assert written.row(1)[:4] == (1, None, 1, 1) and written["late"][-1] == 0.5
+
+
+def test_without_a_treatment_the_options_still_give_the_full_model(fwl, data, tmp_path):
+    held = ["--controls", "c", "--absorb", "worker", "--weights", "w", "--cluster", "state"]
+    run = fwl("residualize", data, "--y", "y", "x", *held, "-o", tmp_path / "out.csv")
+    options = shlex.split(run.err.splitlines()[-1])
+    found = fwl("fit", tmp_path / "out.csv", "--y", "y_resid", "--treat", "x_resid", *options, "--format", "json").fit
+    full = fwl("fit", data, "--y", "y", "--treat", "x", *held, "--format", "json").fit
+    for key in ("coef", "se"):
+        assert found["fwl"]["x_resid"][key] == pytest.approx(full["fwl"]["x"][key])
+
+
 def test_parquet_gets_numbers_where_a_text_file_holds_numbers(fwl, tmp_path):
     source = write_rows(tmp_path / "in.csv", [row[1:5] + row[6:] for row in AWKWARD])
     assert fwl("residualize", source, "--y", "y", "-o", tmp_path / "out.parquet").code == 0
