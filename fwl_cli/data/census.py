@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import MISSING, Batch, Ints, Levels, Mask, distinct
+from fwl_cli.batch import MISSING, Batch, Ints, Levels, Mask, tally
 from fwl_cli.data.coding import Dictionary, Gathering, KeyIndex
 from fwl_cli.data.loading import counts_of
 from fwl_cli.data.stream import Stream
@@ -26,8 +26,7 @@ class Tally:
 
     @staticmethod
     def of(keys: Ints, counts: Ints | None) -> "Tally":
-        found, places = distinct(keys)
-        return Tally(found, np.bincount(places, counts, len(found)).astype(np.int64, copy=False))
+        return Tally(*tally(keys, counts))
 
     @staticmethod
     def unite(pieces: Sequence["Tally"]) -> "Tally":
@@ -103,8 +102,8 @@ class Census:
 
     def levels(self, dictionaries: Mapping[str, Dictionary]) -> dict[Term, Levels]:
         return {
-            factor: Levels(tuple(dictionaries[name] for name in factor), tally.keys)
-            for factor, tally in self.tallies.items()
+            factor: Levels(tuple(dictionaries[name] for name in factor), found.keys)
+            for factor, found in self.tallies.items()
         }
 
     def emptied(self) -> dict[Term, int]:
@@ -122,10 +121,10 @@ def take_census(stream: Stream, sieve: Sieve) -> Census:
         total.missing += census.missing
         total.zero_weight += census.zero_weight
         total.missing_by_column.update(census.missing_by_column)
-        for factor, tally in census.tallies.items():
-            tallies[factor].add(tally)
-        for factor, tally in census.lost.items():
-            lost.setdefault(factor, Gathering(Tally.unite)).add(tally)
+        for factor, found in census.tallies.items():
+            tallies[factor].add(found)
+        for factor, found in census.lost.items():
+            lost.setdefault(factor, Gathering(Tally.unite)).add(found)
     total.tallies = {factor: gathering.result() for factor, gathering in tallies.items()}
     total.lost = {factor: gathering.result() for factor, gathering in lost.items()}
     return total
@@ -142,7 +141,7 @@ def _count(sieve: Sieve, batch: Batch) -> Census:
 
 def recoded(stream: Stream, sieve: Sieve, census: Census) -> Stream:
     """The rows that count, with codes that run through the levels among them."""
-    indexes = {factor: KeyIndex(tally.keys) for factor, tally in census.tallies.items()}
+    indexes = {factor: KeyIndex(found.keys) for factor, found in census.tallies.items()}
     return stream.then(partial(_recode, sieve, indexes))
 
 

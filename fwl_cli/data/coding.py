@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fwl_cli.batch import MISSING, Ints, distinct
+from fwl_cli.batch import MISSING, Ints, distinct, present
 from fwl_cli.model import Value
 
 
@@ -33,10 +33,10 @@ def values_in(column: pl.Series) -> pl.Series:
     """The distinct values that are present in a factor, in any order."""
     column = column.drop_nulls()
     if is_text(column.dtype):
-        found = distinct(column.to_physical().to_numpy().view(np.int32))[0]
+        found = present(column.to_physical().to_numpy().view(np.int32))
         return pl.Series(found).cast(pl.UInt32).cat.to(column.dtype)
     if column.dtype.is_signed_integer() and column.dtype != pl.Int128:
-        return pl.Series(distinct(column.to_numpy())[0]).cast(column.dtype)
+        return pl.Series(present(column.to_numpy())).cast(column.dtype)
     return column.unique()
 
 
@@ -76,13 +76,16 @@ class KeyIndex:
 
     def __call__(self, keys: NDArray[Any]) -> Ints:
         if self.low is not None and self.span == len(self.table):
-            offsets = np.subtract(keys, self.low, dtype=np.intp) if self.low else keys
-            return np.asarray(offsets, np.int32)
+            if not self.low and keys.itemsize >= 4:
+                return keys
+            codes: Ints = np.subtract(keys, self.low, np.empty(len(keys), np.int32), dtype=np.intp, casting="unsafe")
+            return codes
         if self.low is not None and self.places is not None:
-            return self.places.take(np.subtract(keys, self.low, dtype=np.intp), mode="clip")
+            found: Ints = self.places.take(np.subtract(keys, self.low, dtype=np.intp), mode="clip")
+            return found
         # A search for sorted keys stays in the cache.
-        found, places = distinct(keys)
-        return np.searchsorted(self.table, found).astype(np.int32)[places]
+        values, places = distinct(keys)
+        return np.searchsorted(self.table, values).astype(np.int32)[places]
 
 
 class Dictionary:

@@ -65,6 +65,7 @@ class Loader:
         return frame.filter(passes), passes, frame
 
     def chunk(self, frame: pl.DataFrame, passes: pl.Series | None) -> Chunk:
+        frame = frame.rechunk()  # here, since `to_numpy` would do it without letting other threads run
         return Chunk(
             {name: as_array(frame[name]) for name in self.numbers},
             {name: as_factor(frame[name]) for name in self.factors},

@@ -69,7 +69,7 @@ def _apply(function: Callable[[Any], T], wrapped: _Opaque) -> T:
 
 
 async def _greet(address: str) -> None:
-    from distributed.comm import connect
+    from distributed.comm.core import connect
 
     (await connect(address)).abort()  # type: ignore[no-untyped-call]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ class Spread:
 
     def __init__(self, codes: Ints, size: int, *, sparse: bool = False) -> None:
         """With `sparse`, sums are products with the block's dummies: quicker, once SciPy's import is paid for."""
-        self.codes = codes.astype(np.intp)
+        self.codes = codes.astype(np.intp, copy=False)
         self.levels: Ints | slice = slice(0, size)  # those that get a sum
         self.places, self.count = codes, size  # each row's place among them, and their number
         if size > len(codes):
@@ -38,7 +38,7 @@ class Spread:
         if self.dummies is not None:
             return self.levels, self.dummies @ values.T
         places = self.codes if isinstance(self.levels, slice) and not self.levels.start else self.places
-        return self.levels, np.array([np.bincount(places, row, self.count) for row in values]).T
+        return self.levels, np.array([np.bincount(places, row, self.count) for row in values], float).T
 
 
 def _dummies(places: Ints, count: int) -> Any:
@@ -57,7 +57,8 @@ class LevelSums:
     """Sums by level that merge. With more levels than `room`, it keeps only the pieces that it is given."""
 
     def __init__(self, size: int, width: int, room: float = np.inf) -> None:
-        self.table = np.zeros((size if size <= room else 0, width))
+        # Adding to untouched pages from np.zeros would fault twice for each, and break up huge ones.
+        self.table = np.full((size if size <= room else 0, width), 0.0)
         self.pieces: list[tuple[Ints | slice, Floats]] = []
 
     def add(self, levels: Ints | slice, sums: Floats) -> None:
@@ -170,8 +171,16 @@ class Combination:
     def __len__(self) -> int:
         return len(self.weights)
 
+    @cached_property
+    def _used(self) -> Ints:
+        """The fit without controls needs few of the columns."""
+        return np.flatnonzero(self.weights.any(axis=0))
+
     def __call__(self, block: Block, out: Floats | None = None) -> Floats:
-        result: Floats = np.matmul(self.weights, block.values, out=out)
+        if block.values.shape[1] > 4096 and 3 * len(used := self._used) < len(block.values):
+            result: Floats = np.matmul(self.weights[:, used], block.values[used], out=out)
+        else:
+            result = np.matmul(self.weights, block.values, out=out)
         for factor, table in self.effects.items():
             result -= table.take(block.spread(factor).codes, axis=0, mode="clip").T
         return result

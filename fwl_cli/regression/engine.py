@@ -138,8 +138,8 @@ def _first_pass(design: Design) -> tuple[Frame, Sums]:
     sizes = {factor: len(levels) for factor, levels in sample.factors.items()}
     needed = footprint(replace(model, y=sample.outcomes), sample.categories, sizes, sample.memory.threads)
     if needed > sample.memory.free:
-        pairs = most_pair_bytes([sizes[factor] for factor in design.factors], sample.rows)
-        sample.memory.require(needed + pairs, "This model")
+        levels = [sizes[factor] for factor in design.factors]
+        sample.memory.require(needed + most_pair_bytes(levels, sample.rows), "This model")
     sparse = sample.rows * design.width * len(design.factors) >= SPARSE_CELLS
     frame = Frame(design.expansions, model.weight_column, sizes, np.zeros(design.width), sparse)
     if not model.no_intercept:
@@ -187,14 +187,15 @@ def _tasks(design: Design, basis: Basis, raw_basis: Basis | None, clock: Clock) 
         names = [name for method in methods for name in method.regressions]
         needs = {name: needs_of(model, design.sample, main=name == "fwl") for name in names}
         leverage = leverage_of(among) if names and model.se_type in LEVERAGE_POWERS else None
-        return Task(methods, needs, leverage, among is basis, design.factors if among is basis else ())
+        checked, factors = (len(methods[0].weights), design.factors) if among is basis else (0, ())
+        return Task(methods, needs, leverage, checked, factors)
 
     methods = {"fwl": frisch_waugh_lovell(basis, clock)}
     if not raw_basis:
         return methods, [task(basis, [methods["fwl"]])]
     with clock("ols"):
         methods["ols"] = full_regression(basis, "ols", with_controls=model.show_controls)
-    tasks = [task(basis, [methods["ols"], methods["fwl"]])]
+    tasks = [task(basis, [methods["fwl"], methods["ols"]])]
     # Instruments can be identified given the controls and yet not without them.
     with suppress(NotEstimableError):
         if not raw_basis.lost:

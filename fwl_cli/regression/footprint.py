@@ -7,7 +7,7 @@ from itertools import combinations
 from fwl_cli.batch import factor_of, factors_of
 from fwl_cli.model import Model, Term
 from fwl_cli.regression.leverage import levels_to_invert
-from fwl_cli.regression.pairs import BYTES_PER_PAIR
+from fwl_cli.regression.pairs import BYTES_PER_CELL, BYTES_PER_PAIR
 from fwl_cli.regression.variance import LEVERAGE_POWERS
 
 
@@ -46,7 +46,9 @@ def largest_footprint(
 
 
 def most_pair_bytes(levels: Sequence[int], rows: int) -> int:
-    return sum(12 * a * b if a * b <= 2 * rows else BYTES_PER_PAIR * rows for a, b in combinations(levels, 2))
+    return sum(
+        BYTES_PER_CELL * a * b if a * b <= 2 * rows else BYTES_PER_PAIR * rows for a, b in combinations(levels, 2)
+    )
 
 
 def _effects(model: Model, categories: Collection[str]) -> list[Term]:

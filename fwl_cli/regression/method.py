@@ -19,7 +19,6 @@ class Step:
     timer: str
     weights: Floats  # (formed, working columns)
     combination: Combination  # the same, on the dense columns
-    residual: bool = True  # they must come out orthogonal to every control and level
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,6 @@ def full_regression(basis: Basis, name: str, *, with_controls: bool = False) -> 
         rows = joint.inverse[first:]
         bread = rows[:, first:]
         levers, coef = inverse(bread) @ rows @ fitted, joint.coef[first:]
-    steps = [
-        Step(name, levers, basis.combine(levers), residual=not with_controls),
-        Step(name, joint.residuals, basis.combine(joint.residuals)),
-    ]
-    formed = np.eye(len(levers) + len(roles.outcomes))
+    weights = np.vstack([levers, joint.residuals])
+    steps, formed = [Step(name, weights, basis.combine(weights))], np.eye(len(weights))
     return Method(steps, {name: Regression(formed[: len(levers)], formed[len(levers) :], coef, bread)}, name)

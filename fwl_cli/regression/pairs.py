@@ -17,6 +17,7 @@ Matrix = Any
 Pair = tuple[Term, Term]
 """The factor with more levels comes first."""
 SMALL_CELLS = 2**18  # a table of pairs this small is dense, however few of its cells are occupied
+BYTES_PER_CELL = 12  # of a dense table, with room for the work on it
 BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
 
 
@@ -81,9 +82,10 @@ class PairCounts:
             self.pieces = [PairPiece(matrix.row, matrix.col, matrix.data)]
             self.held = self.settled = matrix.nnz
             if self.held > 0.9 * room:
-                expected = min(self.held * self.rows // self.seen, self.plan.shape[0] * self.plan.shape[1])
+                occupied, cells = self.held * self.rows // self.seen, self.plan.shape[0] * self.plan.shape[1]
+                needed = BYTES_PER_CELL * cells if cells <= 2 * self.rows else BYTES_PER_PAIR * occupied
                 what = "The table of the pairs of " + " and ".join(f"'{term_name(f)}'" for f in self.plan.pair)
-                self.memory.require(self.reserved + expected * BYTES_PER_PAIR, what)
+                self.memory.require(self.reserved + needed, what)
 
     def result(self) -> Matrix:
         if self.cells:
@@ -112,7 +114,7 @@ def plan_pairs(
     factors: Sequence[Term], sizes: Mapping[Term, int], rows: int, memory: Allowance, reserved: int
 ) -> list[PairCounts]:
     """`reserved` is the memory that the rest of the fit needs."""
-    most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // 12))
+    most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // BYTES_PER_CELL))
     plans = [
         PairPlan((f, g), (sizes[f], sizes[g]), sizes[f] * sizes[g] <= most_cells)
         for f, g in combinations(largest_first(factors, sizes), 2)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, Sample, label
+from fwl_cli.batch import Batch, Floats, Ints, Sample, label, tally
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.model import Model, Term, term_name
 from fwl_cli.regression.basis import Basis
@@ -54,7 +54,7 @@ def _repeated_period(model: Model, sample: Sample) -> InputError:
 
 
 def _tally(factor: Term, batch: Batch) -> tuple[Ints, Ints]:
-    return np.unique(batch.codes[factor], return_counts=True)
+    return tally(batch.codes[factor])
 
 
 class Losses:

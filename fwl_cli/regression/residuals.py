@@ -26,7 +26,7 @@ class Task:
     methods: Sequence[Method]
     needs: Mapping[str, Needs]  # by regression
     leverage: Leverage | None
-    checked: bool  # whether their residuals are tested
+    checked: int  # how many of the formed columns, from the first, are residuals on the controls, to be tested
     factors: Sequence[Term]
 
     @property
@@ -38,7 +38,7 @@ class Measures:
     """What the pass gathers for a task, from one batch or from all."""
 
     def __init__(self, task: Task, frame: Frame, room: float = np.inf) -> None:
-        width = task.width if task.checked else 0
+        width = task.checked
         regressions = {name: found for method in task.methods for name, found in method.regressions.items()}
         self.moments = {name: Moments(regression, task.needs[name], room) for name, regression in regressions.items()}
         self.squares = np.zeros(width)
@@ -58,8 +58,8 @@ class Measures:
                 with clock(method.timer_of(name)):
                     self.moments[name].add(regression, task.needs[name], block, formed[first:stop], leverage, clock)
         if task.checked:
-            weighted = block.weighted(formed)
-            self.squares += squares(weighted, formed)
+            weighted = block.weighted(formed[: task.checked])
+            self.squares += squares(weighted, formed[: task.checked])
             self.crossed += cross(weighted, block.values)
             block.add_by_level(weighted, self.by_level)
 
@@ -72,8 +72,10 @@ class Measures:
             sums.merge(other.by_level[factor])
 
     def converged(self, task: Task, basis: Basis) -> bool:
-        """Whether every residual is orthogonal to the controls, to the levels and to its own regressors."""
-        steps = [step for method in task.methods for step in method.steps]
+        """Whether FWL's residuals are orthogonal to the controls and levels, and each method's to its regressors.
+
+        That vouches for FWL, and full OLS then has to agree with it.
+        """
         controls = list(basis.roles.controls)
         drift = (np.abs(self.crossed[:, controls]) / basis.dense_norms[controls]).max(axis=1, initial=0)
         for factor, sums in self.by_level.items():
@@ -81,9 +83,7 @@ class Measures:
             drift = np.maximum(
                 drift, np.sqrt(np.einsum("lr,lr,l->r", sums.table, sums.table, 1 / basis.effects.weights[factor]))
             )
-        residual = np.repeat([step.residual for step in steps], [len(step.weights) for step in steps])
-        allowed = _allowed(basis, np.vstack([step.weights for step in steps]), self.squares)
-        verdicts = [(drift <= allowed)[residual].all()]
+        verdicts = [(drift <= _allowed(basis, task.methods[0].weights, self.squares)).all()]
         for method in task.methods:
             for name, regression in method.regressions.items():
                 moments = self.moments[name]
