@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/fwl fit sample_data/simulated.parquet --y y --treat x --controls ...
 
 test: $(INSTALLED)-dev
-	$(BIN)/pytest -n auto $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadgroup $(ARGS)
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .

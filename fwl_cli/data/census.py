@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -70,9 +70,9 @@ class Sieve:
     def sift(self, batch: Batch, census: "Census | None" = None) -> Batch:
         """The rows that count. Those that do not are entered in `census`."""
         if missing := self.missing(batch):
-            incomplete = np.logical_or.reduce(list(missing.values()))
+            incomplete = reduce(np.logical_or, missing.values())
             if census:
-                census.note_missing(batch.only(incomplete), self)
+                census.note_missing(batch, missing, incomplete, self)
             batch = batch.only(~incomplete)
         if self.zero_weights and self.model.weight_column:
             before, batch = len(batch), batch.only(batch.column(self.model.weight_column) != 0)
@@ -91,11 +91,14 @@ class Census:
     tallies: dict[Term, Tally] = field(default_factory=dict)
     lost: dict[Term, Tally] = field(default_factory=dict)  # the clusters and effects of incomplete rows
 
-    def note_missing(self, incomplete: Batch, sieve: Sieve) -> None:
-        counts, missing = sieve.counts(incomplete), sieve.missing(incomplete)
-        counts = np.ones(len(incomplete), np.int64) if counts is None else counts
-        self.missing = int(counts.sum())
-        self.missing_by_column = +Counter({name: int(counts[mask].sum()) for name, mask in missing.items()})
+    def note_missing(self, batch: Batch, missing: Mapping[str, Mask], any_missing: Mask, sieve: Sieve) -> None:
+        counts, incomplete = sieve.counts(batch), batch.only(any_missing)
+
+        def total(mask: Mask) -> int:
+            return int(np.count_nonzero(mask) if counts is None else counts[mask].sum())
+
+        self.missing = total(any_missing)
+        self.missing_by_column = +Counter({name: total(mask) for name, mask in missing.items()})
         for factor in {*sieve.model.absorb, *sieve.model.cluster} & set(sieve.shapes):
             known = np.logical_and.reduce([incomplete.codes[(name,)] != MISSING for name in factor])
             self.lost[factor] = Tally.of(sieve.keys(incomplete, factor)[known], None)

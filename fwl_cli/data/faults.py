@@ -45,7 +45,7 @@ def _tests(
 ) -> Iterator[tuple[str, str, NDArray[Any], Mask]]:
     model = loader.model
     for name, dtype in loader.schema.items():
-        if not dtype.is_float() or (name in chunk.numbers and name not in suspects):
+        if not dtype.is_float() or (name in chunk.numbers and name not in suspects and name not in loader.derived):
             continue
         values = chunk.numbers[name] if name in chunk.numbers else as_array(frame[name])
         if name in loader.derived:

@@ -84,6 +84,9 @@ def as_array(column: pl.Series) -> NDArray[Any]:
         column = column.cast(pl.Int8)
     elif column.dtype in (pl.Int128, pl.UInt128, pl.Float16, pl.Null) or column.dtype.is_decimal():
         column = column.cast(pl.Float64)
+    if column.has_nulls():
+        # `to_numpy` would do this too, but without letting other threads run.
+        column = column.cast(column.dtype if column.dtype.is_float() else pl.Float64).fill_null(np.nan)
     return column.to_numpy()
 
 

@@ -76,8 +76,7 @@ class Survey:
 
     @cached_property
     def row_bytes(self) -> int:
-        narrow = (pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16, pl.Float32)
-        numbers = sum(4 if self.loader.schema[name] in narrow else 8 for name in self.loader.numbers)
+        numbers = sum(4 if self.loader.schema[name] == pl.Float32 else 8 for name in self.loader.numbers)
         # A factor is held as values, then as codes, and again as the codes of the sample.
         return numbers + 20 * len(self.loader.factors) + 8
 
@@ -199,19 +198,17 @@ def _inspect_numbers(chunk: Chunk, outcomes: Collection[str], findings: Findings
             continue
         with np.errstate(all="ignore"):
             squares = float(np.dot(values, values))
-        if not squares < LARGEST**2:
+        if math.isnan(squares):
+            findings.gaps.add(name)
+            if name in outcomes:
+                findings.patterns[name] = int.from_bytes(blake2b(np.packbits(np.isnan(values)).data).digest())
+            largest = max(float(np.fmax.reduce(values, initial=0)), -float(np.fmin.reduce(values, initial=0)))
+            squares = largest * largest
+        if squares >= LARGEST**2:
             suspects.append(name)
-            missing = np.isnan(values)
-            if missing.any():
-                findings.gaps.add(name)
-                values = values[~missing]
-                if name in outcomes:
-                    findings.patterns[name] = int.from_bytes(blake2b(np.packbits(missing).data).digest())
-            with np.errstate(all="ignore"):
-                squares = float(np.dot(values, values))
         if squares >= LARGEST**-2:
             findings.sizeable.add(name)
-        elif values.dtype == np.float64 and values.any():
+        elif values.dtype == np.float64 and (np.abs(values) > 0).any():
             findings.tiny.add(name)
     return suspects
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import polars as pl
@@ -94,10 +94,19 @@ class TextPiece:
         return frame
 
     def _parse(self, data: bytes, positions: Sequence[int], hints: Hints, ragged: bool = False) -> pl.DataFrame:
+        """Polars compares every cell with every mark, so it first gets only those that are likely to occur."""
+        cells = {"NA", *re.split(f'[{re.escape(self.separator)}\r\n"]', data[:_PROBE_BYTES].decode(errors="ignore"))}
+        likely = tuple(mark for mark in hints.marks if mark in cells)
+        if hints.floats and not hints.keep_na and likely != hints.marks:
+            with suppress(pl.exceptions.ComputeError):
+                return self._read(data, positions, replace(hints, marks=likely), ragged)
+        return self._read(data, positions, hints, ragged)
+
+    def _read(self, data: bytes, positions: Sequence[int], hints: Hints, ragged: bool) -> pl.DataFrame:
         # Asked for decimal commas, Polars still takes a point as decimal, and would read 1.234 for 1234.
         hide = bool(hints.floats) and hints.decimal == "," and b"." in data
         if hide and (_HIDDEN_POINT.encode() in data or self.separator == "."):
-            return self._parse(data, positions, Hints(), ragged)
+            return self._read(data, positions, Hints(), ragged)
         marks = [mark.replace(".", _HIDDEN_POINT) if hide else mark for mark in hints.marks if hints.floats]
         frame = pl.read_csv(
             data.replace(b".", _HIDDEN_POINT.encode()) if hide else data,
