@@ -47,8 +47,9 @@ class Basis:
         self.transform = np.eye(len(sums.gram))
         self.lost: dict[int, Loss] = {}
         self._removed: Mapping[Term, Floats] = {}
-        self._adopt(sums)
+        self._adopt(sums, rough=3 * len(roles.controls) > 2 * len(roles.all))
         self.dense_norms, self._first_within = self.norms, self.gram.diagonal()
+        self._finish_solve(sums.gram)
         self._settle()
 
     def combine(self, weights: Floats) -> Combination:
@@ -75,10 +76,22 @@ class Basis:
         self._rebase(self._orthogonalise()[0])
         self._settle()
 
-    def _adopt(self, sums: Sums) -> None:
+    def _finish_solve(self, total: Floats) -> None:
+        """Only what the controls leave of the other columns is ever formed, so only that needs exact effects."""
+        elimination, targets = self._elimination, self.roles.all[len(self.roles.controls) :]
+        if elimination is None or elimination.left is None:
+            return
+        before = self.gram
+        elimination.finish(self._orthogonalise()[0][:, targets].T)
+        if (np.abs(before - total + elimination.explained).diagonal() > 1e-10 * self.norms**2).any():
+            elimination.finish(np.eye(len(total)))  # A thin part of the graph had hidden behind a small residual.
+        self.gram = total - elimination.explained
+        self._first_within = self.gram.diagonal()
+
+    def _adopt(self, sums: Sums, *, rough: bool = False) -> None:
         self.norms = np.sqrt(sums.gram.diagonal())
-        self._elimination = self.effects.eliminate(sums.by_level, self.norms) if self.effects else None
-        self.gram = sums.gram - self._elimination.explained if self._elimination else sums.gram
+        self._elimination = self.effects.eliminate(sums.by_level, self.norms, rough=rough) if self.effects else None
+        self.gram: Floats = sums.gram - self._elimination.explained if self._elimination else sums.gram
         self.effect_norms = np.zeros(len(self.norms))
         if self.effects:
             for factor, table in self._removed.items():
@@ -144,7 +157,7 @@ class Basis:
         own, shares[column], shares[0] = shares[column], 0, 0
         partners = tuple(int(i) for i in np.argsort(-shares)[:3] if shares[i] > 1e-3 * own)
         within = self._first_within[column]
-        absorbed = within <= max(1e-12 * self.dense_norms[column] ** 2, self.grain.stored[column] ** 2) or not partners
+        absorbed = within <= max(1e-11 * self.dense_norms[column] ** 2, self.grain.stored[column] ** 2) or not partners
         self.lost[column] = Loss(bool(absorbed), () if absorbed else partners)
         self.roles = self.roles.without([column])
 

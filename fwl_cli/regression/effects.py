@@ -30,8 +30,11 @@ class Effects:
         """The pairs of two factors, in either order."""
         return self.pairs[first, second] if (first, second) in self.pairs else self.pairs[second, first].T
 
-    def eliminate(self, sums: Mapping[Term, Matrix], norms: Floats) -> "Elimination":
-        """`sums[f]` is (levels, r): the sums by level of r columns, whose norms are `norms`."""
+    def eliminate(self, sums: Mapping[Term, Matrix], norms: Floats, *, rough: bool = False) -> "Elimination":
+        """`sums[f]` is (levels, r): the sums by level of r columns, whose norms are `norms`.
+
+        `rough` suits columns of which only a few combinations will be formed.
+        """
         system, largest = self.system, sums[self.system.largest]
 
         def reduce(band: Band) -> tuple[Floats, Floats | float]:
@@ -44,21 +47,47 @@ class Effects:
         for square, crossed in system.each(reduce):
             explained += square
             right -= crossed
-        solved = self.solver(right, norms) if system.size else right
-        rest = right.T @ solved
-        return Elimination(system, largest, solved, explained + (rest + rest.T) / 2)
+        solved, left = self.solver(right, norms, rough=rough) if system.size else (right, None)
+        scale = np.where(norms > 0, norms, 1)
+        return Elimination(self.solver, largest, explained, right, solved, left, scale, explained[:0])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Elimination:
-    system: Reduced
+    solver: Solver
     sums: Floats  # of the largest factor, (levels, r)
-    solved: Floats  # the other factors' effects, (levels, r)
-    explained: Floats  # (r, r): the part of the columns' cross-products that the factors account for
+    by_largest: Floats  # (r, r): the part of the columns' cross-products that it accounts for
+    right: Floats  # the other factors' sums, net of it, (levels, r)
+    solved: Floats  # their effects
+    left: Floats | None  # what a rough solve left of `right`
+    norms: Floats  # (r,)
+    finished: Floats  # (k, r), orthonormal: the combinations of the normalised columns of which nothing is left
+
+    @property
+    def explained(self) -> Floats:
+        """The part of the columns' cross-products that all the factors account for."""
+        rest = (self.right if self.left is None else self.right + self.left).T @ self.solved
+        return self.by_largest + (rest + rest.T) / 2
+
+    def finish(self, weights: Floats) -> None:
+        """Complete a rough solve for the combinations `weights` (k, r)."""
+        if self.left is None or not len(weights):
+            return
+        wanted = weights * self.norms
+        wanted /= np.maximum(np.linalg.norm(wanted, axis=1, keepdims=True), 1e-300)
+        for _ in range(2):  # Once leaves a small remainder far from orthogonal.
+            wanted -= wanted @ self.finished.T @ self.finished
+        _, sizes, directions = np.linalg.svd(wanted, full_matrices=False)
+        if len(fresh := directions[sizes > 1e-7]):
+            remainder = self.left @ (fresh / self.norms).T
+            self.solved += self.solver(remainder, np.ones(len(fresh)))[0] @ (fresh * self.norms)
+            self.left -= remainder @ (fresh * self.norms)
+            self.finished = np.vstack([self.finished, fresh])
 
     def effects(self, weights: Floats) -> dict[Term, Floats]:
         """Each factor's effects, (levels, k), on k combinations of the columns. `weights` is (k, r)."""
-        system, others = self.system, self.solved @ weights.T
+        self.finish(weights)
+        system, others = self.solver.system, self.solved @ weights.T
 
         def substitute(band: Band) -> Floats:
             sums = self.sums[band.levels] @ weights.T

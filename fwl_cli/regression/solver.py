@@ -14,6 +14,8 @@ Operator = Callable[[Floats], Floats]
 
 DENSE_LEVELS = 600
 TOLERANCE = 1e-13  # of the level means of a residual, against its column's norm
+ROUGH = 1e-6  # enough for cross-products, whose error is its square
+QUICK = 8  # iterations within which reaching that shows the levels to be well connected
 PATIENCE = 40  # iterations before a sparse factorisation is considered
 MOST_ITERATIONS = 20_000
 MOST_FLOPS = 5e10
@@ -30,17 +32,22 @@ class Solver:
         self.matrix: Matrix | None = None
         self.factor: Operator | None = None
 
-    def __call__(self, right: Floats, norms: Floats) -> Floats:
-        """`right` is (levels, r), the sums by level of r columns whose norms are `norms`."""
+    def __call__(self, right: Floats, norms: Floats, *, rough: bool = False) -> tuple[Floats, Floats | None]:
+        """`right` is (levels, r), the sums by level of r columns whose norms are `norms`.
+
+        With `rough`, an iteration that converges quickly stops early, and returns what it leaves of `right` too.
+        """
         system = self.system
         if system.size <= DENSE_LEVELS:
-            return system.root @ (system.root.T @ right)
+            return system.root @ (system.root.T @ right), None
         crossed, entries = self._entries
         if self.matrix is None and entries <= min(3 * crossed, self.most_entries):
             self.matrix = system.sparse()
             self._factorise(PATIENCE * entries * right.shape[1])
         scale = np.where(norms > 0, norms, 1)
         solution, left = np.zeros_like(right), right / scale
+        if rough and self.matrix is None and self._iterate(solution, left, QUICK, ROUGH):
+            return solution * scale, left * scale
         if not self._iterate(solution, left, PATIENCE):
             if self.matrix is None and entries <= self.most_entries:
                 self.matrix = system.sparse()
@@ -48,7 +55,7 @@ class Solver:
             if not self._iterate(solution, left, 10 * PATIENCE):
                 self._factorise(MOST_FLOPS, or_in_part=True)
                 self._iterate(solution, left, MOST_ITERATIONS)
-        return solution * scale
+        return solution * scale, None
 
     @cached_property
     def _entries(self) -> tuple[int, int]:
@@ -60,12 +67,12 @@ class Solver:
         stands = diagonal > ROUNDING * self.system.weights
         return (stands / np.where(stands, diagonal, 1))[:, None]
 
-    def _iterate(self, solution: Floats, left: Floats, most: int) -> bool:
+    def _iterate(self, solution: Floats, left: Floats, most: int, tolerance: float = TOLERANCE) -> bool:
         """Preconditioned conjugate gradients, in place, on the columns that are not yet done."""
         apply = self.system.apply if self.matrix is None else self.matrix.__matmul__
         precondition = self.factor or (lambda residual: residual * self._jacobi)
         weights = self.system.weights[:, None]
-        active = np.flatnonzero(_dots(left, left / weights) > (TOLERANCE / 100) ** 2)
+        active = np.flatnonzero(_dots(left, left / weights) > (tolerance / 10) ** 2)
         residual, direction, previous = left[:, active], np.zeros((len(left), len(active))), np.ones(len(active))
         for _ in range(most):
             if not len(active):
@@ -80,10 +87,10 @@ class Solver:
             length = moves * product / np.where(moves, curvature, 1)
             solution[:, active] += direction * length
             residual -= image * length
-            going = moves & (_dots(residual, residual / weights) > TOLERANCE**2)
+            going = moves & (_dots(residual, residual / weights) > tolerance**2)
             previous = product
             if not going.all():
-                left[:, active[~going]] = 0
+                left[:, active[~going]] = residual[:, ~going] * (tolerance > TOLERANCE)
                 active, previous = active[going], product[going]
                 residual, direction = residual[:, going], direction[:, going]
         left[:, active] = residual

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.regression import engine, pairs, parameters, reduced, refusals, solver
+from fwl_cli.regression import effects, engine, pairs, parameters, reduced, refusals, solver
 from tests.frames import fit
 from tests.oracle import Dense, assert_matches, dummies, without_singletons
 
@@ -27,9 +27,9 @@ def factors_for(shape, rng):
 def draw(shape, seed):
     rng = np.random.default_rng(seed)
     d = factors_for(shape, rng)
-    effects = sum(rng.normal(size=f.max() + 1)[f] for f in d.values())
-    d |= {"a": rng.normal(size=N), "x": effects + rng.normal(size=N), "w": rng.lognormal(0, 1.5, N)}
-    return d | {"y": d["x"] + d["a"] + 3 * effects + rng.normal(size=N), "c": rng.integers(0, 30, N)}
+    shifts = sum(rng.normal(size=f.max() + 1)[f] for f in d.values())
+    d |= {"a": rng.normal(size=N), "x": shifts + rng.normal(size=N), "w": rng.lognormal(0, 1.5, N)}
+    return d | {"y": d["x"] + d["a"] + 3 * shifts + rng.normal(size=N), "c": rng.integers(0, 30, N)}
 
 
 @pytest.fixture(params=["dense", "iteration", "implicit", "factorisation", "partial factorisation"])
@@ -61,12 +61,12 @@ def test_absorbing_equals_dummies(shape, count):
     found = fit(d, batch=97, held=count != 3, controls="a", absorb=names, se="hc3", weights="w" if weighted else None)
     keep = without_singletons([d[name] for name in names])
     d = {name: values[keep] for name, values in d.items()}
-    weights, effects = d["w"] if weighted else np.ones(keep.sum()), [dummies(d[name]) for name in names]
-    dense = Dense(d["y"], d["x"], [d["a"], *effects], weights)
+    weights, spans = d["w"] if weighted else np.ones(keep.sum()), [dummies(d[name]) for name in names]
+    dense = Dense(d["y"], d["x"], [d["a"], *spans], weights)
     assert_matches(found, dense, dense.vcov("hc3"), rtol=1e-8)
     assert (found.n, found.dropped_rows.singleton) == (dense.n, N - dense.n)
     assert found.parameters == dense.k if count <= 2 else found.parameters >= dense.k
-    spanned = np.column_stack(effects) * np.sqrt(weights)[:, None]
+    spanned = np.column_stack(spans) * np.sqrt(weights)[:, None]
     within = d["y"] * np.sqrt(weights) - spanned @ np.linalg.lstsq(spanned, d["y"] * np.sqrt(weights))[0]
     assert found.within_r2 == pytest.approx(1 - np.sum(dense.residuals**2) / np.sum(within**2))
 
@@ -146,6 +146,25 @@ def test_effects_that_dwarf_the_signal_cost_no_digits():
     dense = Dense(d["y"], d["x"], [dummies(d["f0"]), dummies(d["f1"])])
     d |= {name: d[name] + 2.0**22 * (d["f0"] % 7 - d["f1"]) for name in "xy"}
     assert_matches(fit(d, absorb="f0 f1", keep_singletons=True, se="hc1"), dense, dense.vcov("hc1"), rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"se": "hc1"}, {"se": "hc3"}, {"se": "hc1", "show_controls": True}])
+@pytest.mark.parametrize("absorbed", [False, True])
+def test_a_rough_solve_of_many_controls_loses_nothing(options, absorbed, monkeypatch):
+    for name, value in (("DENSE_LEVELS", 0), ("BYTES_PER_ENTRY", 2**60)):
+        monkeypatch.setattr(solver, name, value)
+    rough, finish = [], effects.Elimination.finish
+    monkeypatch.setattr(effects.Elimination, "finish", lambda e, w: (rough.append(e.left is not None), finish(e, w)))
+    rng = np.random.default_rng(0)
+    f, g = rng.integers(0, 100, 3000), rng.integers(0, 40, 3000)
+    z = rng.normal(size=(3000, 8)) + 30 * rng.normal(size=(40, 8))[g]
+    d = {"f": f, "g": g, "x": z.sum(axis=1) + rng.normal(size=3000)} | {f"z{i}": z[:, i] for i in range(8)}
+    d |= {"y": d["x"] - z[:, 0] + rng.normal(size=3000)} | ({"z8": np.sin(g) + np.cos(f)} if absorbed else {})
+    found = fit(d, controls="z*", absorb="f g", **options)
+    dense = Dense(d["y"], d["x"], [z, dummies(f), dummies(g)])
+    assert rough[0]
+    assert_matches(found, dense, dense.vcov(options["se"]), rtol=1e-10)
+    assert found.dropped_controls == ({"z8": "absorbed by the fixed effects"} if absorbed else {})
 
 
 def test_a_solver_that_stops_early_gives_no_number(monkeypatch):
