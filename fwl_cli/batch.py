@@ -45,15 +45,9 @@ class Batch:
     def only(self, keep: Mask) -> "Batch":
         return self if keep.all() else self.take(np.flatnonzero(keep))
 
-    def take(self, chosen: Ints | slice) -> "Batch":
-        codes = {name: codes[chosen] for name, codes in self.codes.items()}
-        if self.kept is not None:
-            return Batch(self.stored, self.stored_rows, codes, self.kept[chosen])
-        if isinstance(chosen, slice):
-            return Batch(
-                {name: values[chosen] for name, values in self.stored.items()}, self.stored_rows[chosen], codes
-            )
-        return Batch(self.stored, self.stored_rows, codes, chosen.astype(np.int32))
+    def take(self, chosen: Ints) -> "Batch":
+        kept = chosen.astype(np.int32) if self.kept is None else self.kept[chosen]
+        return Batch(self.stored, self.stored_rows, {name: codes[chosen] for name, codes in self.codes.items()}, kept)
 
 
 class Source(Protocol):
@@ -96,7 +90,7 @@ class Levels:
 
 def factor_of(term: Term, categories: Collection[str]) -> Term:
     """The categories in a regressor; empty where it is all numbers."""
-    return tuple(name for name in term if name in categories)
+    return tuple(name for name in term if name in categories) if categories else ()
 
 
 def factors_of(model: Model, categories: Collection[str]) -> tuple[Term, ...]:

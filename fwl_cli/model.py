@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
@@ -94,7 +95,7 @@ class Model:
     def se_type(self) -> SeType:
         return "cluster" if self.cluster else self.se or "iid"
 
-    @property
+    @cached_property
     def regressors(self) -> tuple[Term, ...]:
         return self.treat + self.controls + self.instruments
 
@@ -102,7 +103,7 @@ class Model:
     def weight_column(self) -> str | None:
         return self.weights or self.freq_weights
 
-    @property
+    @cached_property
     def periods(self) -> Term:
         """The columns that place a row in time, for Newey–West."""
         return tuple(name for name in (self.panel, self.time) if name)
@@ -112,13 +113,13 @@ class Model:
         """The columns that sort rows into levels, whatever their type."""
         return union((*self.absorb, *self.cluster, self.periods, self.by))
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every column that has a role."""
         weights = (self.weight_column,) if self.weight_column else ()
         return union((self.y, *self.regressors, weights, self.grouping_columns))
 
-    @property
+    @cached_property
     def cluster_crossings(self) -> tuple[tuple[int, Term], ...]:
         """Each intersection of clusters, with its sign in the sum of Cameron, Gelbach and Miller (2011)."""
         return tuple(

@@ -1,5 +1,6 @@
 """Share many small tasks among forked processes. Threads would not help: such tasks are mostly Python."""
 
+import gc
 import os
 import pickle
 import signal
@@ -18,6 +19,9 @@ def forked_map(function: Callable[[int], T], tasks: range, processes: int) -> It
     # Only on Linux are the system's own libraries safe to use after a fork.
     processes = max(1, min(processes, len(shares) // 2)) if sys.platform == "linux" else 1
     with ExitStack() as stack:
+        # A collection would touch every old object, and so copy the pages that the processes share.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         pipes: list[BinaryIO] = []
         for child in range(1, processes):
             reading, writing = os.pipe()

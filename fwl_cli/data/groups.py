@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Ints, Levels
+from fwl_cli.batch import Batch, Floats, Ints, Levels
 from fwl_cli.data.census import Sieve, take_census
 from fwl_cli.data.coding import KeyIndex
 from fwl_cli.data.forks import forked_map
@@ -15,7 +15,7 @@ from fwl_cli.data.sample import Pool, no_rows, sieve_for
 from fwl_cli.data.stream import Stream, reported
 from fwl_cli.data.survey import Survey
 from fwl_cli.errors import InputError
-from fwl_cli.model import DroppedRows, term_name
+from fwl_cli.model import DroppedRows, Term, term_name
 
 T = TypeVar("T")
 MOST_GROUPS = 100_000
@@ -33,7 +33,8 @@ class Groups:
 
     def map(self, function: Callable[[Pool], T], room: int, processes: int) -> Iterator[T]:
         """Apply `function` to each group in order. One pass picks out as many groups as fit in `room` bytes."""
-        results = self._results(function, room // self.survey.row_bytes, processes)
+        row_bytes = 8 * (len(self.survey.loader.numbers) + 2 * len(self.survey.loader.factors) + 2)
+        results = self._results(function, room // row_bytes, processes)
         return reported(results, "groups", len(self.rows), self.stream.progress)
 
     def _results(self, function: Callable[[Pool], T], most_rows: int, processes: int) -> Iterator[T]:
@@ -52,7 +53,7 @@ class Groups:
                 yield function(self._pool(start, replace(self.stream, progress=None).then(partial(_rows_of, pick))))
             start = wanted.stop
 
-    def _apply(self, function: Callable[[Pool], T], pieces: Sequence[tuple[Batch, Ints]], first: int, code: int) -> T:
+    def _apply(self, function: Callable[[Pool], T], pieces: Sequence["_Piece"], first: int, code: int) -> T:
         return function(self._pool(code, Stream(_joined(pieces, code - first), self.stream.workers)))
 
     def _pool(self, code: int, stream: Stream) -> Pool:
@@ -94,28 +95,38 @@ def _rows_of(pick: partial[tuple[Batch, Ints]], batch: Batch) -> Batch:
     return pick(batch)[0]
 
 
-def _held(pick: partial[tuple[Batch, Ints]], batch: Batch) -> tuple[Batch, Ints]:
-    """The picked rows are copied, so that each group's lie together and the rest of the batch can go."""
+@dataclass(frozen=True)
+class _Piece:
+    """A copy of a batch's picked rows, so that the rest can go. Stacked, a group's columns come out in one slice."""
+
+    names: Sequence[str]
+    factors: Sequence[Term]
+    numbers: Floats  # (names, rows)
+    integers: Ints  # (1 + factors, rows): places in the input, then codes
+    starts: Ints  # of each group
+
+
+def _held(pick: partial[tuple[Batch, Ints]], batch: Batch) -> _Piece:
     picked, starts = pick(batch)
-    return Batch({name: picked.column(name) for name in picked.stored}, picked.rows, picked.codes), starts
+    numbers = np.empty((len(picked.stored), len(picked)))
+    for row, name in zip(numbers, picked.stored, strict=True):
+        row[:] = picked.column(name)
+    integers = np.vstack([picked.rows, *picked.codes.values()])
+    return _Piece(list(picked.stored), list(picked.codes), numbers, integers, starts)
 
 
-def _joined(pieces: Sequence[tuple[Batch, Ints]], group: int) -> list[Batch]:
+def _joined(pieces: Sequence[_Piece], group: int) -> list[Batch]:
     batches, waiting, rows = [], [], 0
-    for batch, starts in pieces:
-        start, stop = starts[group : group + 2].tolist()
+    for piece in pieces:
+        start, stop = piece.starts[group : group + 2].tolist()
         if stop > start:
-            waiting.append(batch.take(slice(start, stop)))
+            waiting.append((piece.numbers[:, start:stop], piece.integers[:, start:stop]))
             rows += stop - start
-        if rows >= JOINED_ROWS:
-            batches += waiting if len(waiting) == 1 else [_join(waiting)]
+        if rows >= JOINED_ROWS or (rows and piece is pieces[-1]):
+            numbers, (places, *codes) = (
+                np.concatenate(runs, 1) if runs[1:] else runs[0] for runs in zip(*waiting, strict=True)
+            )
+            stored = dict(zip(piece.names, numbers, strict=True))
+            batches.append(Batch(stored, places, dict(zip(piece.factors, codes, strict=True))))
             waiting, rows = [], 0
-    return [*batches, _join(waiting)] if waiting else batches
-
-
-def _join(batches: Sequence[Batch]) -> Batch:
-    return Batch(
-        {name: np.concatenate([batch.column(name) for batch in batches]) for name in batches[0].stored},
-        np.concatenate([batch.rows for batch in batches]),
-        {factor: np.concatenate([batch.codes[factor] for batch in batches]) for factor in batches[0].codes},
-    )
+    return batches

@@ -40,6 +40,9 @@ class Basis:
     and earlier treatments, and an outcome only by controls.
     """
 
+    gram: Floats  # the working columns' cross-products, net of the factors
+    norms: Floats  # theirs, before the factors are removed
+
     def __init__(
         self, roles: Roles, sums: Sums, grain: Grain, effects: Effects | None, resum: Callable[[Combination], Sums]
     ) -> None:
@@ -68,8 +71,8 @@ class Basis:
         noise: Floats = np.abs(weights @ self.transform.T) @ self.grain.stored + self._effects_noise(weights)
         return noise
 
-    def _effects_noise(self, weights: Floats) -> Floats:
-        return 1e-15 * np.abs(weights) @ self.effect_norms
+    def _effects_noise(self, weights: Floats) -> Floats | float:
+        return 1e-15 * np.abs(weights) @ self.effect_norms if self._removed else 0.0
 
     def refine(self) -> None:
         """Take one more round, because the real residuals showed that the sums were not exact enough."""
@@ -91,7 +94,7 @@ class Basis:
     def _adopt(self, sums: Sums, *, rough: bool = False) -> None:
         self.norms = np.sqrt(sums.gram.diagonal())
         self._elimination = self.effects.eliminate(sums.by_level, self.norms, rough=rough) if self.effects else None
-        self.gram: Floats = sums.gram - self._elimination.explained if self._elimination else sums.gram
+        self.gram = sums.gram - self._elimination.explained if self._elimination else sums.gram
         self.effect_norms = np.zeros(len(self.norms))
         if self.effects:
             for factor, table in self._removed.items():
@@ -139,16 +142,17 @@ class Basis:
         """The step that makes the columns orthogonal as far as the sums can tell, and the columns used as pivots."""
         roles, width = self.roles, len(self.gram)
         step, pivots, floor = np.zeros((width, width)), np.zeros(width, bool), TRUSTED_PIVOT * self.norms**2
-        z, rest = np.array(roles.controls, int), np.array(roles.all[len(roles.controls) :], int)
-        root, pivots[z] = ordered_root(self.gram[z[:, None], z], floor[z])
-        orthonormal = root[:, pivots[z]]
-        loadings = orthonormal.T @ self.gram[z[:, None], rest]
+        live, count = np.array(roles.all, int), len(roles.controls)
+        z, rest, gram = live[:count], live[count:], self.gram.take(live, 0).take(live, 1)
+        root, stands = ordered_root(gram[:count, :count], floor[z])
+        orthonormal, pivots[z] = root.compress(stands, 1), stands
+        loadings = orthonormal.T @ gram[:count, count:]
         step[z[:, None], z], step[z[:, None], rest], step[rest, rest] = root, -orthonormal @ loadings, 1
-        left = self.gram[rest[:, None], rest] - loadings.T @ loadings
         treatments, instruments = len(roles.treatments), len(roles.instruments)
         for block in (slice(treatments), slice(treatments, treatments + instruments)):
             if len(columns := rest[block]) > 1:
-                root, pivots[columns] = ordered_root(left[block, block], floor[columns])
+                left = gram[count:, count:][block, block] - loadings[:, block].T @ loadings[:, block]
+                root, pivots[columns] = ordered_root(left, floor[columns])
                 step[:, columns] = step[:, columns] @ root
         return step, pivots
 

@@ -57,16 +57,26 @@ class LevelSums:
     """Sums by level that merge. With more levels than `room`, it keeps only the pieces that it is given."""
 
     def __init__(self, size: int, width: int, room: float = np.inf) -> None:
-        # Adding to untouched pages from np.zeros would fault twice for each, and break up huge ones.
-        self.table = np.full((size if size <= room else 0, width), 0.0)
+        self._table, self._cleared = np.empty((size if size <= room else 0, width)), 0
         self.pieces: list[tuple[Ints | slice, Floats]] = []
+
+    @property
+    def table(self) -> Floats:
+        """(levels, width)."""
+        return self._up_to(len(self._table))
+
+    def _up_to(self, stop: int) -> Floats:
+        # Rows are cleared as they are reached. Adding to untouched pages of np.zeros would fault twice for each.
+        if stop > self._cleared:
+            self._table[self._cleared : stop], self._cleared = 0, stop
+        return self._table
 
     def add(self, levels: Ints | slice, sums: Floats) -> None:
         """No level occurs twice in `levels`."""
-        if not len(self.table):
+        if not len(self._table):
             self.pieces.append((levels, sums))
         elif isinstance(levels, slice):
-            self.table[levels] += sums
+            self._up_to(levels.stop)[levels] += sums
         elif sums.size:
             # Whole rows move faster as opaque records than through a two-dimensional index.
             record = np.dtype((np.void, self.table.itemsize * self.table.shape[1]))
@@ -75,7 +85,7 @@ class LevelSums:
             self.table.view(record).put(levels, updated.view(record), mode="clip")
 
     def merge(self, other: "LevelSums") -> None:
-        for levels, sums in other.pieces if not len(other.table) else [(slice(None), other.table)]:
+        for levels, sums in other.pieces if not len(other.table) else [(slice(0, len(other.table)), other.table)]:
             self.add(levels, sums)
 
 

@@ -27,13 +27,16 @@ def ordered_root(gram: Floats, floor: Floats) -> tuple[Floats, Mask]:
     never used to reduce a later one, and its column of R, with a unit diagonal, forms what is left of it.
     """
     size = len(gram)
+    if size == 1:
+        stands = gram[0] > floor
+        return gram**-0.5 if stands[0] else np.ones((1, 1)), stands
     try:
         root = inverse_root(gram)
         if (root.diagonal() ** -2 > floor).all():
             return root, np.ones(size, bool)
     except np.linalg.LinAlgError:
         pass
-    if (gram.diagonal() <= floor).all() or size == 1:
+    if (gram.diagonal() <= floor).all():
         return np.eye(size), np.zeros(size, bool)
     half = size // 2
     first, first_stands = ordered_root(gram[:half, :half], floor[:half])

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.model import INTERCEPT, ColumnUse, Model, Term, Value, term_name
 
 MOST_DENSE_TERMS = 10_000
+_NUMBER = ColumnUse("number")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Roles:
     instruments: tuple[int, ...]
     outcomes: tuple[int, ...]
 
-    @property
+    @cached_property
     def all(self) -> list[int]:
         return [*self.controls, *self.treatments, *self.instruments, *self.outcomes]
 
@@ -100,7 +102,7 @@ class Design:
     def _use(self, term: Term, whole: bool) -> ColumnUse:
         factor = factor_of(term, self.sample.categories)
         if not factor:
-            return ColumnUse("number")
+            return _NUMBER
         kind: Literal["category", "slopes"] = "category" if factor == term else "slopes"
         levels = self.sample.factors[factor]
         columns = zip(factor, levels.values, strict=True)
@@ -124,7 +126,7 @@ class Design:
 
     def _add_all(self, terms: Sequence[Term], context: Sequence[Term], *, control: bool) -> tuple[int, ...]:
         start = self.width
-        present = {frozenset(term) for term in (*context, *self.model.absorb)}
+        present = {frozenset(term) for term in (*context, *self.model.absorb)} if self.sample.categories else set()
         for term in terms:
             first, factor, slots = self.width, factor_of(term, self.sample.categories), None
             if factor:
@@ -133,7 +135,7 @@ class Design:
                 self._reserve(term, 1)
                 self.names.append(term_name(term))
                 self.ranks.append(first)
-            numbers = tuple(name for name in term if name not in factor)
+            numbers = tuple(name for name in term if name not in factor) if factor else term
             self.expansions.append(Expansion(term, numbers, factor, range(first, self.width), slots))
         return tuple(range(start, self.width))
 

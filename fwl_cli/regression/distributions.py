@@ -4,13 +4,14 @@
 """
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 
 def f_tail(f: float, numerator: int, denominator: int) -> float:
     return _tail(f * numerator / denominator, denominator / 2, numerator / 2)[0]
 
 
+@lru_cache(8)  # Both methods usually have the same t.
 def t_tails(t: float, df: int) -> float:
     """The two-sided p-value."""
     return f_tail(t * t, 1, df)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -49,7 +49,7 @@ class Fitted:
     measures: tuple[Measures, ...]
     clock: Clock
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         return _parameters(self.design, self.basis, self.factor_count)
 
@@ -63,7 +63,7 @@ class Fitted:
         """Those that could be fitted."""
         return [self.design.names[column] for column in self.basis.roles.outcomes]
 
-    @property
+    @cached_property
     def treatments(self) -> list[int]:
         """Their dense columns, in the order in which they are shown."""
         return sorted(self.basis.roles.treatments, key=self.design.ranks.__getitem__)
@@ -136,14 +136,15 @@ def fit_sample(model: Model, sample: Sample) -> Fitted:
 def _first_pass(design: Design) -> tuple[Frame, Sums]:
     model, sample = design.model, design.sample
     sizes = {factor: len(levels) for factor, levels in sample.factors.items()}
-    needed = footprint(replace(model, y=sample.outcomes), sample.categories, sizes, sample.memory.threads)
+    alone = model if model.y == sample.outcomes else replace(model, y=sample.outcomes)
+    needed = footprint(alone, sample.categories, sizes, sample.memory.threads)
     if needed > sample.memory.free:
         levels = [sizes[factor] for factor in design.factors]
         sample.memory.require(needed + most_pair_bytes(levels, sample.rows), "This model")
     sparse = sample.rows * design.width * len(design.factors) >= SPARSE_CELLS
     frame = Frame(design.expansions, model.weight_column, sizes, np.zeros(design.width), sparse)
     if not model.no_intercept:
-        frame = replace(frame, centre=sample.source.first(frame.means))
+        frame.centre[:] = sample.source.first(frame.means)
     pairs = plan_pairs(design.factors, sizes, sample.rows, sample.memory, needed)
     return frame, take_sums(sample, frame, design.factors, pairs)
 

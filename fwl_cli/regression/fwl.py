@@ -29,7 +29,7 @@ def frisch_waugh_lovell(basis: Basis, clock: Clock) -> Method:
 
     # Step 3: regress the first residuals on the second.
     with clock("fwl_step3"):
-        formed = np.vstack([outcomes.weights, treatments.weights])
+        formed = np.concatenate([outcomes.weights, treatments.weights])
         crossed, each = formed @ gram @ formed.T, np.eye(len(formed))
         first, second = len(roles.outcomes), len(roles.outcomes) + len(roles.treatments)
         y, x, instruments = each[:first], each[first:second], each[second:]

@@ -24,7 +24,7 @@ class Grain:
     single: Floats  # zero unless the column is stored in single precision
     measure_written: Callable[[], Floats]
 
-    @property
+    @cached_property
     def stored(self) -> Floats:
         return self.double + self.single
 

@@ -41,7 +41,7 @@ class Inference:
         if self.exact:
             return np.zeros_like(vcov)
         floor = VANISHED * self.unscaled * self.rss / self.solution.size.n
-        for term in np.flatnonzero(vcov.diagonal() <= floor).tolist():
+        for term in (vcov.diagonal() <= floor).nonzero()[0].tolist():
             largest = max(self._one_way, key=lambda matrix: matrix[term, term], default=vcov)
             stands = largest[term, term] > floor[term]
             self.gave_way |= bool(stands)

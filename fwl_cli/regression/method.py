@@ -39,7 +39,7 @@ class Method:
 
     @cached_property
     def weights(self) -> Floats:
-        return np.vstack([step.weights for step in self.steps])
+        return np.concatenate([step.weights for step in self.steps])
 
     def timer_of(self, regression: str) -> str:
         """Only the first regression is the method's own. Those on the instruments serve both methods."""

@@ -11,11 +11,11 @@ def full_regression(basis: Basis, name: str, *, with_controls: bool = False) -> 
     """OLS, or two-stage least squares where there are instruments. It reports the treatments, or all regressors."""
     roles, gram, each = basis.roles, basis.gram, np.eye(len(basis.gram))
     first = len(roles.controls)
-    fitted = regressors = each[[*roles.controls, *roles.treatments]]
+    fitted = regressors = each.take(roles.controls + roles.treatments, 0)
     if roles.instruments:
         exogenous = each[[*roles.controls, *roles.instruments]]
         fitted = np.vstack([regressors[:first], project(gram, regressors[first:], exogenous)])
-    joint = least_squares(gram, each[list(roles.outcomes)], regressors, fitted)
+    joint = least_squares(gram, each.take(roles.outcomes, 0), regressors, fitted)
 
     if with_controls:
         levers, coef, bread = fitted, joint.coef, joint.inverse
@@ -24,6 +24,6 @@ def full_regression(basis: Basis, name: str, *, with_controls: bool = False) -> 
         rows = joint.inverse[first:]
         bread = rows[:, first:]
         levers, coef = inverse(bread) @ rows @ fitted, joint.coef[first:]
-    weights = np.vstack([levers, joint.residuals])
+    weights = np.concatenate([levers, joint.residuals])
     steps, formed = [Step(name, weights, basis.combine(weights))], np.eye(len(weights))
     return Method(steps, {name: Regression(formed[: len(levers)], formed[len(levers) :], coef, bread)}, name)

@@ -107,7 +107,8 @@ class Summary:
             timings=self.timings,
             warnings=(),
         )
-        return replace(fit, warnings=tuple(self._cautions(fit, fwl)))
+        warnings = tuple(self._cautions(fit, fwl))
+        return replace(fit, warnings=warnings) if warnings else fit
 
     def inference(self, name: str, outcome: int, *, exact: bool | None = None) -> Inference:
         """The figures of "fwl", "ols" or "raw", in the terms' own units."""
@@ -118,7 +119,7 @@ class Summary:
             residual = method.regressions[name].residuals[outcome] @ method.weights
             exact = bool(math.sqrt(solution.rss[outcome]) <= basis.noise(residual))
         if name != "ols" or not self.model.show_controls:
-            rows = basis.transform[fitted.treatments][:, roles.treatments]
+            rows = basis.transform.take(fitted.treatments, 0).take(roles.treatments, 1)
             return Inference(solution, outcome, self.terms, rows, exact=exact)
         # The working outcome and the centring each hold some of the controls' coefficients.
         column, centre = roles.outcomes[outcome], fitted.frame.centre

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 from fwl_cli.model import Fit, Model, Result, term_name
@@ -25,7 +26,8 @@ def result_document(result: Result) -> Document:
 
 
 def model_document(model: Model) -> Document:
-    document = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(model).items()}
+    options = {field.name: getattr(model, field.name) for field in fields(model)}
+    document = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
     for name in TERM_OPTIONS:
         document[name] = [term_name(term) for term in document[name]]
     return document | {"reference": dict(model.reference), "derive": dict(model.derive)}
