@@ -21,7 +21,7 @@ def cap_of(asked: int | None) -> int:
 
 def part_cells(cap: int) -> int:
     """The most cells that a part should hold."""
-    return max(2 * MB, (cap - LIBRARIES) // (8 * COPIES * 6))
+    return max(MB, (cap - LIBRARIES) // (8 * COPIES * 6))
 
 
 def plan_memory(cap: int, table: Table, reserve: int) -> Allowance:

@@ -56,15 +56,15 @@ def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool,
         from fwl_cli.data.formats.stata import open_stata
 
         return open_stata(file, package.lastgroup, reading.encoding, spool)
-    return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool)
+    return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool, cells)
 
 
-def _open_text(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
+def _open_text(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
     if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', file.read(0, 1024)):
         from fwl_cli.data.formats.json_lines import array_as_lines, open_json_lines
 
         return open_json_lines(array_as_lines(file, spool) if json[1] else file)
-    return open_delimited(file, reading.separator, wanted)
+    return open_delimited(file, reading.separator, wanted, cells)
 
 
 def _check(sheet: Sheet, reading: Reading) -> None:

@@ -133,10 +133,10 @@ def _filled(frame: pl.DataFrame, records: Records) -> pl.DataFrame:
     return frame if records.filled.all() else frame.filter(pl.Series(records.filled))
 
 
-def open_delimited(file: Stored, separator: str | None, wanted: Collection[str]) -> Sheet:
+def open_delimited(file: Stored, separator: str | None, wanted: Collection[str], cells: int = PART_BYTES[1]) -> Sheet:
     dialect = find_dialect(file, separator, wanted)
     least, most = PART_BYTES
-    step = min(max(PART_ROWS * dialect.line_bytes, least), most)
+    step = min(max(PART_ROWS * dialect.line_bytes, least), most, 4 * cells)
     width = len(dialect.columns) + dialect.spare
 
     def piece(start: int, stop: int) -> TextPiece:

@@ -10,6 +10,7 @@ import polars as pl
 from fwl_cli.data.formats.records import LONGEST_LINE, long_line
 from fwl_cli.data.formats.sheet import Hints, Sheet, Stored, failures_of
 from fwl_cli.data.formats.spool import Spool
+from fwl_cli.data.stream import Threads, cores
 from fwl_cli.errors import InputError
 
 PART_BYTES = 16 << 20
@@ -41,8 +42,8 @@ class JsonPiece:
 def open_json_lines(file: Stored) -> Sheet:
     spans = list(pairwise(_cuts(file)))
     found: dict[str, set[pl.DataType]] = {}
-    for start, stop in spans:
-        for key, dtype in _schema(file, start, stop).items():
+    for part_schema in Threads(min(cores(), 4)).map(lambda span: _schema(file, *span), spans):
+        for key, dtype in part_schema.items():
             found.setdefault(key, set()).add(dtype)
     schema = {key: _common(dtypes - {pl.Null()}) for key, dtypes in found.items()}
     pieces = [JsonPiece(file, schema, start, stop) for start, stop in spans]
