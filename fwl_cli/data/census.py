@@ -8,11 +8,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fwl_cli.batch import MISSING, Batch, Ints, Levels, Mask, tally
+from fwl_cli.batch import MISSING, Batch, Ints, Levels, Mask
 from fwl_cli.data.coding import Dictionary, Gathering, KeyIndex
 from fwl_cli.data.loading import counts_of
 from fwl_cli.data.stream import Stream
 from fwl_cli.errors import InputError
+from fwl_cli.keys import tally
 from fwl_cli.model import Model, Term, term_name
 
 

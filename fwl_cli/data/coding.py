@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fwl_cli.batch import MISSING, Ints, distinct, present
+from fwl_cli.batch import MISSING, Ints
+from fwl_cli.keys import distinct, present
 from fwl_cli.model import Value
 
 

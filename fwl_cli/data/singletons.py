@@ -9,10 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Ints, Mask, distinct
+from fwl_cli.batch import Batch, Ints, Mask
 from fwl_cli.data.census import Census, Sieve, recoded
 from fwl_cli.data.coding import KeyIndex
 from fwl_cli.data.stream import Stream
+from fwl_cli.keys import distinct
 from fwl_cli.model import Term
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, distinct
+from fwl_cli.batch import Batch, Floats, Ints
+from fwl_cli.keys import distinct
 from fwl_cli.model import Term
 from fwl_cli.regression.design import Expansion
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwl_cli.batch import Floats, distinct
+from fwl_cli.batch import Floats
+from fwl_cli.keys import distinct
 from fwl_cli.model import Term
 from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.blocks import Block, Combination

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwl_cli.batch import Batch, Floats, Ints, distinct
+from fwl_cli.batch import Batch, Floats, Ints
+from fwl_cli.keys import distinct
 from fwl_cli.model import Allowance, Term, term_name
 from fwl_cli.regression.blocks import LevelSums
 

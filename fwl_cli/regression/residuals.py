@@ -6,7 +6,8 @@ from time import perf_counter
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, Sample, distinct
+from fwl_cli.batch import Batch, Floats, Ints, Sample
+from fwl_cli.keys import distinct
 from fwl_cli.model import Term
 from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.blocks import Block, Frame, LevelSums, cross, squares
