@@ -7,8 +7,6 @@ from itertools import chain
 from time import perf_counter
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from fwl_cli.batch import Batch
 from fwl_cli.data.groups import find_groups
 from fwl_cli.data.memory import cap_of, part_cells, plan_memory
@@ -62,8 +60,6 @@ def open_run(
     check_options(request, needs_treatment=needs_treatment)
     cap = cap_of(request.memory)
     with ExitStack() as stack:
-        # Batches run side by side, so threads inside BLAS would only contend with them.
-        stack.enter_context(threadpool_limits(1, "blas"))
         table = stack.enter_context(open_table(request.file, request.reading, mentioned(request), part_cells(cap)))
         roles = assign_roles(request, table.columns, table.name)
         memory = plan_memory(cap, table, reserve)

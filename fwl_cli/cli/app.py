@@ -31,8 +31,8 @@ COMMANDS = (
 def main() -> NoReturn:
     # Imports make many objects and no garbage, and the default threshold would search them all again and again.
     gc.set_threshold(200_000)
-    # The pipeline keeps BLAS to one thread. Said before NumPy loads, that also spares starting the others.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Batches run side by side, so threads inside BLAS would only contend with them. NumPy reads this as it loads.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     prepare_streams()
     unwind_on_signals()
     exits.leave(run(sys.argv[1:]))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ def connect(address: str) -> Iterator[Cluster]:
     except ImportError as error:
         raise missing_extra("--scheduler", "dask") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "Sending large graph")  # It is the level tables, which have to travel.
     try:
         # Dask's own timeout does not cover a server that accepts the connection and then says nothing.
         asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))

@@ -1,13 +1,9 @@
-"""The strength of instruments, and an interval that holds however weak they are."""
-
-import math
+"""The regressions on the instruments from which their strength is judged."""
 
 import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.regression.method import Regression, least_squares, project
-
-Interval = tuple[float | None, float | None]
 
 
 def first_stages(gram: Floats, treatments: Floats, instruments: Floats, residuals: Floats) -> dict[str, Regression]:
@@ -35,23 +31,3 @@ def probe_steps(gram: Floats, treatment: Floats, residuals: Floats) -> Floats:
     squares = np.einsum("ij,ij->i", residuals @ gram, residuals)
     steps: Floats = np.sqrt(np.abs(squares) / (treatment @ gram @ treatment.T)[0, 0])
     return steps
-
-
-def anderson_rubin(
-    coef: float, strength: tuple[float, float], probes: tuple[float, float], step: float, critical: float
-) -> tuple[Interval, ...]:
-    """The effects coef + d at which the instrument does not predict e − d·x (Anderson and Rubin 1949).
-
-    `strength` is the first stage's coefficient and variance. `probes` are the variances of the instrument's
-    coefficient at d = 0, where that coefficient is zero, and at d = `step`.
-    """
-    (slope, slope_variance), (at_zero, at_step) = strength, probes
-    covariance = (at_zero + step**2 * slope_variance - at_step) / (2 * step)
-    # (d·slope)² ≤ critical²·(at_zero − 2d·covariance + d²·slope_variance), as a·d² + 2b·d + c ≤ 0.
-    a, b, c = slope**2 - critical**2 * slope_variance, critical**2 * covariance, -(critical**2) * at_zero
-    discriminant = b * b - a * c
-    if discriminant <= 0 or a == 0:
-        return ((None, None),)
-    far = -(b + math.copysign(math.sqrt(discriminant), b))
-    low, high = sorted((coef + far / a, coef + c / far))
-    return ((low, high),) if a > 0 else ((None, low), (high, None))

@@ -8,8 +8,9 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.model import Term
-from fwl_cli.regression.blocks import Block, LevelSums, cross, squares
+from fwl_cli.regression.blocks import Block, cross, squares
 from fwl_cli.regression.clock import Clock
+from fwl_cli.regression.level_sums import LevelSums
 from fwl_cli.regression.method import Regression
 
 LEVERAGE_ONE = 1e-9  # a row this close to a leverage of 1 is fitted exactly, and adds nothing

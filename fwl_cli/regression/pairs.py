@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fwl_cli.batch import Batch, Floats, Ints
 from fwl_cli.keys import distinct
 from fwl_cli.model import Allowance, Term, term_name
-from fwl_cli.regression.blocks import LevelSums
+from fwl_cli.regression.level_sums import LevelSums
 
 Matrix = Any
 """A NumPy array or a SciPy sparse array. SciPy is imported only for factors that need it."""

@@ -10,8 +10,9 @@ from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.keys import distinct
 from fwl_cli.model import Term
 from fwl_cli.regression.basis import Basis
-from fwl_cli.regression.blocks import Block, Frame, LevelSums, cross, squares
+from fwl_cli.regression.blocks import Block, Frame, cross, squares
 from fwl_cli.regression.clock import Clock
+from fwl_cli.regression.level_sums import LevelSums
 from fwl_cli.regression.leverage import Leverage
 from fwl_cli.regression.method import Method
 from fwl_cli.regression.moments import Moments, Needs

@@ -9,13 +9,13 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.model import Absorbed, Caution, Estimate, Failure, FirstStage, Fit, FwlEstimate, WaldTest, term_name
+from fwl_cli.model import Absorbed, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest, term_name
 from fwl_cli.regression.cautions import fit_cautions, sample_cautions
 from fwl_cli.regression.cholesky import inverse
-from fwl_cli.regression.distributions import t_critical
 from fwl_cli.regression.engine import Fitted
 from fwl_cli.regression.inference import Inference
-from fwl_cli.regression.instruments import anderson_rubin
+from fwl_cli.regression.r_squared import r_squared, within_r_squared
+from fwl_cli.regression.strength import judge_instruments
 from fwl_cli.regression.variance import Size, Solution, effective_clusters, solve
 
 AGREEMENT = 1e-6
@@ -99,11 +99,11 @@ class Summary:
             },
             joint=fwl.wald(list(range(len(self.terms)))),
             tests={pattern: self._test(fwl, pattern) for pattern in model.test},
-            first_stage=self._first_stages(fwl) if model.instruments else None,
+            first_stage=judge_instruments(fitted, self.solutions, fwl) if model.instruments else None,
             agree=difference < AGREEMENT,
             difference=difference,
-            r2=_explained(fwl.rss, self._total_squares(column)),
-            within_r2=_explained(fwl.rss, self._within_squares(column)) if model.absorb else None,
+            r2=r_squared(fitted, column, fwl.rss),
+            within_r2=within_r_squared(fitted, column, fwl.rss) if model.absorb else None,
             timings=self.timings,
             warnings=(),
         )
@@ -167,49 +167,6 @@ class Summary:
             chosen.update(matches)
         return fwl.wald(sorted(chosen))
 
-    def _first_stages(self, fwl: Inference) -> dict[str, FirstStage]:
-        roles, method = self.basis.roles, self.fitted.methods["fwl"]
-        count, solution = len(roles.instruments), self.solutions["first_stage"]
-        stages = {}
-        for term, column in zip(self.terms, self.fitted.treatments, strict=True):
-            target = roles.treatments.index(column)
-            noise = self.basis.noise(method.regressions["first_stage"].residuals[target] @ method.weights)
-            exact = bool(math.sqrt(solution.rss[target]) <= noise)
-            stage = Inference(solution, target, [""] * count, np.eye(count), exact=exact)
-            f = stage.wald(list(range(count)), count - len(self.terms) + 1).f
-            stages[term] = FirstStage(f, self._anderson_rubin(fwl, stage) if count == 1 and not fwl.exact else None)
-        return stages
-
-    def _anderson_rubin(self, fwl: Inference, stage: Inference) -> tuple[tuple[float | None, float | None], ...]:
-        solution, outcomes = self.solutions["anderson_rubin"], len(self.basis.roles.outcomes)
-        places = (fwl.outcome, outcomes + fwl.outcome)
-        at_zero, at_step = (float(Inference(solution, i, [""], np.eye(1)).vcov[0, 0]) for i in places)
-        # The probe's coefficient is −step times the first stage's.
-        step = float((solution.coef[0, places[0]] - solution.coef[0, places[1]]) / stage.coef[0])
-        strength = float(stage.coef[0]), float(stage.vcov[0, 0])
-        return anderson_rubin(
-            float(fwl.coef[0]), strength, (at_zero, at_step), step, t_critical(self.model.level, solution.df)
-        )
-
-    def _total_squares(self, column: int) -> float:
-        """About the mean, or as R does without a constant, about zero."""
-        about_zero = self.model.no_intercept
-        return float(self.fitted.sums.gram[column, column] if about_zero else self.fitted.losses.variation[column])
-
-    def _within_squares(self, column: int) -> float:
-        """What the absorbed factors alone leave of the outcome."""
-        basis, sums = self.basis, self.fitted.sums
-        columns = [*basis.roles.controls, column]
-        weights = basis.originals(columns)[-1]
-        squares = float(weights @ basis.gram[np.ix_(columns, columns)] @ weights)
-        if basis.effects and (absorbed := basis.effects.among(self.model.absorb)) is not basis.effects:
-            own = {factor: table[:, [column]] for factor, table in sums.by_level.items()}
-            every, some = (
-                e.eliminate(own, basis.dense_norms[[column]]).explained[0, 0] for e in (basis.effects, absorbed)
-            )
-            squares += max(float(every - some), 0)
-        return squares
-
     def _cautions(self, fit: Fit, fwl: Inference) -> Iterator[Caution]:
         shares = self.moments["fwl"].shares
         effective = {term_name(cluster): effective_clusters(sums.table) for cluster, sums in shares.items()}
@@ -229,10 +186,6 @@ class Summary:
 def _matches(term: str, pattern: str) -> bool:
     """A glob, or the name of the category whose levels the terms are."""
     return fnmatchcase(term, pattern) or term.startswith(f"{pattern}=")
-
-
-def _explained(rss: float, total: float) -> float | None:
-    return 1 - rss / total if total else None
 
 
 def _difference(ols: Mapping[str, Estimate], fwl: Mapping[str, Estimate]) -> float:

@@ -12,8 +12,8 @@ from fwl_cli.diagnostics.explain.passes import Rows
 from fwl_cli.diagnostics.explain.ranking import Histogram
 from fwl_cli.explanation import LevelShare
 from fwl_cli.model import Term, term_name
-from fwl_cli.regression.blocks import LevelSums, Spread
 from fwl_cli.regression.design import Design
+from fwl_cli.regression.level_sums import LevelSums, Spread
 
 LEVELS_KEPT = 5
 SLICES = 2**14  # of one bin of a histogram: the values in a slice agree to six digits
