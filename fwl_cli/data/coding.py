@@ -77,7 +77,7 @@ class KeyIndex:
 
     def __call__(self, keys: NDArray[Any]) -> Ints:
         if self.low is not None and self.span == len(self.table):
-            if not self.low and keys.itemsize >= 4:
+            if not self.low and keys.dtype == np.int32:
                 return keys
             codes: Ints = np.subtract(keys, self.low, np.empty(len(keys), np.int32), dtype=np.intp, casting="unsafe")
             return codes

@@ -93,9 +93,10 @@ class PairCounts:
             return self.cells.table
         from scipy.sparse import csr_array
 
-        pieces, self.pieces = self.pieces, []
-        rows, columns, weights = (np.concatenate([getattr(p, name) for p in pieces]) for name in vars(pieces[0]))
-        del pieces
+        # One field at a time, so that each one's pieces are freed before the next is joined.
+        fields = [[getattr(piece, name) for piece in self.pieces] for name in ("weights", "columns", "rows")]
+        self.pieces = []
+        rows, columns, weights = (np.concatenate(fields.pop()) for _ in range(3))
         if (rows[1:] < rows[:-1]).any():
             return csr_array((weights, (rows, columns)), shape=self.plan.shape)
         # Pieces from a file that is sorted by the factor already are the rows of the matrix.
