@@ -44,16 +44,25 @@ class Basis:
     norms: Floats  # theirs, before the factors are removed
 
     def __init__(
-        self, roles: Roles, sums: Sums, grain: Grain, effects: Effects | None, resum: Callable[[Combination], Sums]
+        self,
+        roles: Roles,
+        sums: Sums,
+        grain: Grain,
+        effects: Effects | None,
+        resum: Callable[[Combination], Sums],
+        *,
+        settled: bool = False,
     ) -> None:
+        """`settled` says that the columns are known to be independent and well conditioned."""
         self.roles, self.grain, self.effects, self._resum = roles, grain, effects, resum
         self.transform = np.eye(len(sums.gram))
         self.lost: dict[int, Loss] = {}
         self._removed: Mapping[Term, Floats] = {}
         self._adopt(sums, rough=3 * len(roles.controls) > 2 * len(roles.all))
         self.dense_norms, self._first_within = self.norms, self.gram.diagonal()
-        self._finish_solve(sums.gram)
-        self._settle()
+        if not settled:
+            self._finish_solve(sums.gram)
+            self._settle()
 
     def combine(self, weights: Floats) -> Combination:
         """`weights` (k, columns) combine the working columns. The result acts on the dense ones."""

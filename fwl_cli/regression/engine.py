@@ -168,7 +168,9 @@ def _basis(design: Design, frame: Frame, sums: Sums, effects: Effects | None, cl
 
 def _raw_basis(design: Design, frame: Frame, sums: Sums, basis: Basis) -> Basis:
     roles = replace(basis.roles, controls=() if design.model.no_intercept else (0,))
-    return Basis(roles, sums, basis.grain, None, partial(take_sums, design.sample, frame, (), ()))
+    # One centred treatment that stood beside the controls cannot be collinear with anything here.
+    settled = len(roles.treatments) == 1 and not roles.instruments and not design.model.weight_column
+    return Basis(roles, sums, basis.grain, None, partial(take_sums, design.sample, frame, (), ()), settled=settled)
 
 
 def _parameters(design: Design, basis: Basis, factor_count: FactorCount) -> int:
@@ -189,7 +191,7 @@ def _tasks(design: Design, basis: Basis, raw_basis: Basis | None, clock: Clock) 
         needs = {name: needs_of(model, design.sample, main=name == "fwl") for name in names}
         leverage = leverage_of(among) if names and model.se_type in LEVERAGE_POWERS else None
         checked, factors = (len(methods[0].weights), design.factors) if among is basis else (0, ())
-        return Task(methods, needs, leverage, checked, factors)
+        return Task(methods, needs, leverage, checked, max(among.roles.controls, default=0) + 1, factors)
 
     methods = {"fwl": frisch_waugh_lovell(basis, clock)}
     if not raw_basis:

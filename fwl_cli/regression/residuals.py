@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from time import perf_counter
 
 import numpy as np
@@ -29,9 +30,10 @@ class Task:
     needs: Mapping[str, Needs]  # by regression
     leverage: Leverage | None
     checked: int  # how many of the formed columns, from the first, are residuals on the controls, to be tested
+    controls: int  # how many of the dense columns, from the first, they are tested against
     factors: Sequence[Term]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(len(step.weights) for method in self.methods for step in method.steps)
 
@@ -44,7 +46,7 @@ class Measures:
         regressions = {name: found for method in task.methods for name, found in method.regressions.items()}
         self.moments = {name: Moments(regression, task.needs[name], room) for name, regression in regressions.items()}
         self.squares = np.zeros(width)
-        self.crossed = np.zeros((width, len(frame.centre)))
+        self.crossed = np.zeros((width, task.controls))
         self.by_level = {factor: LevelSums(frame.sizes[factor], width, room) for factor in task.factors}
 
     def add(self, task: Task, block: Block, clock: Clock) -> None:
@@ -62,7 +64,7 @@ class Measures:
         if task.checked:
             weighted = block.weighted(formed[: task.checked])
             self.squares += squares(weighted, formed[: task.checked])
-            self.crossed += cross(weighted, block.values)
+            self.crossed += cross(weighted, block.values[: task.controls])
             block.add_by_level(weighted, self.by_level)
 
     def merge(self, other: "Measures") -> None:
