@@ -7,7 +7,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fwl_cli.model import Allowance, DroppedRows, Model, Term, Value
+from fwl_cli.records.request import Allowance, Model, Term, Value
+from fwl_cli.records.result import DroppedRows
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]

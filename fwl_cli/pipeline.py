@@ -8,17 +8,18 @@ from time import perf_counter
 from typing import TypeVar
 
 from fwl_cli.batch import Batch
-from fwl_cli.data.groups import find_groups
-from fwl_cli.data.memory import cap_of, part_cells, plan_memory
-from fwl_cli.data.options import check_options
-from fwl_cli.data.protocol import Table
-from fwl_cli.data.roles import assign_roles, mentioned
-from fwl_cli.data.sample import Pool, draw_sample, outcome_sets
-from fwl_cli.data.stream import Threads, Workers
-from fwl_cli.data.survey import Survey, take_survey
-from fwl_cli.data.table import open_table
+from fwl_cli.data.dataset.survey import Survey, take_survey
+from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
+from fwl_cli.data.execution.stream import Threads, Workers
+from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.files.table import open_table
+from fwl_cli.data.sample.groups import find_groups
+from fwl_cli.data.sample.sample import Pool, draw_sample, outcome_sets
+from fwl_cli.data.spec.options import check_options
+from fwl_cli.data.spec.roles import assign_roles, mentioned
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.model import Allowance, Failure, Fit, Model, Progress, Request, Result
+from fwl_cli.records.request import Allowance, Model, Progress, Request
+from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.regression.engine import Fitted, fit_sample
 from fwl_cli.regression.footprint import largest_footprint
 from fwl_cli.regression.summary import summarise
@@ -65,7 +66,7 @@ def open_run(
         memory = plan_memory(cap, table, reserve)
         workers: Workers = Threads(memory.threads)
         if request.scheduler:
-            from fwl_cli.data.scheduler import connect
+            from fwl_cli.data.execution.scheduler import connect
 
             workers = stack.enter_context(connect(request.scheduler))
         survey = take_survey(table, roles, workers, memory, progress, hold=not request.scheduler)
@@ -119,7 +120,7 @@ class Run:
             raise NotEstimableError(failures[0].message)
         groups = {id(fit.group): i for i, fit in enumerate(fits)}
         fits.sort(key=lambda fit: (groups[id(fit.group)], self.model.y.index(fit.outcome)))
-        return Result(self.model, tuple(fits), tuple(failures))
+        return Result(self.model, tuple(fits), tuple(failures), tuple(self.table.notes))
 
     def _each_pool(self, function: Callable[[Pool], T], processes: int) -> Iterator[T]:
         if not self.model.by:

@@ -7,7 +7,7 @@ from unittest import mock
 import polars as pl
 
 from fwl_cli import pipeline
-from fwl_cli.model import Request
+from fwl_cli.records.request import Request
 
 
 @dataclass
@@ -23,6 +23,7 @@ class FrameReader:
 
 class FrameTable:
     name = "frame"
+    notes = ()
 
     def __init__(self, frame, batch):
         self.frame, self.columns, self.estimated_rows = frame, frame.columns, frame.height

@@ -8,7 +8,7 @@ import pytest
 
 from fwl_cli import pipeline
 from fwl_cli.errors import InputError
-from fwl_cli.model import DroppedRows
+from fwl_cli.records.result import DroppedRows
 from tests.frames import fit, reading, request_for, run
 from tests.oracle import dummies
 

@@ -55,7 +55,7 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(cls=Group, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
     app.callback(no_args_is_help=True)(_root)
     for name in names:
-        app.command(name, cls=Command)(getattr(import_module(f"fwl_cli.cli.{name}"), name))
+        app.command(name, cls=Command)(getattr(import_module(f"fwl_cli.cli.commands.{name}"), name))
     return app
 
 

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 import typer
 
+from fwl_cli.analyses.faults import as_fwl_error
 from fwl_cli.cli.signals import Terminated
 from fwl_cli.cli.streams import notify, tell
-from fwl_cli.diagnostics.faults import as_fwl_error
 from fwl_cli.errors import InputError
 
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it

@@ -16,8 +16,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from fwl_cli.diagnostics.settings import build, build_request, parse_size
-from fwl_cli.model import Reading, Request, SeChoice
+from fwl_cli.analyses.settings import build, build_request, parse_size
+from fwl_cli.records.request import DfRule, Reading, Request, SeChoice
 
 CommandFunction = Callable[..., None]
 Format = Annotated[
@@ -53,6 +53,7 @@ _SECTIONS = {
         "treat": _columns("Treatments, fitted jointly. a:b is an interaction."),
         "controls": _columns("Controls. Text and dates are one-hot encoded. A literal ... is every other column."),
         "categorical": _columns("Read these columns as categories."),
+        "numeric": _columns("Read these columns as numbers, and keep codes such as -999."),
         "reference": _Option(list[str], "COL=LEVEL...", "The omitted level of a category; by default the first."),
         "absorb": _columns("Fixed effects. a:b combines two factors."),
         "instruments": _columns("Instruments for the treatments (two-stage least squares)."),
@@ -73,6 +74,7 @@ _SECTIONS = {
         "lags": _Option(int, "L", "For --se nw: the longest lag."),
         "panel": _column("For --se nw: the unit within which lags run."),
         "level": _Option(float, "SHARE", "Confidence level."),
+        "df": _Option(DfRule, "RULE", "effective, from the clusters or rows that carry a term, or conventional."),
         "extra_df": _Option(int, "N", "Parameters already partialled out of the input."),
         "test": _Option(list[str], "PATTERN...", "Joint test of the treatment terms that match, such as 'lead*'."),
         "show_controls": _flag("Report the controls' coefficients too."),
@@ -81,7 +83,10 @@ _SECTIONS = {
         "separator": _Option(str, "CHAR", "The mark between cells, if the header does not settle it."),
         "decimal": _Option(str, "CHAR", "The decimal mark, if the numbers do not settle it."),
         "encoding": _Option(str, "NAME", "The text encoding, such as cp1252."),
-        "na": _Option(list[str], "MARK...", "The marks for a missing value, in place of the usual ones."),
+        "na": _Option(list[str], "MARK...", "The marks for a missing value, in place of the usual ones; or COL=MARK."),
+        "date_order": _Option(Literal["dmy", "mdy"], "ORDER", "dmy or mdy, if the dates do not settle it."),
+        "lines": _Option(str, "A-B", "The lines that hold the data. Either end may be left out."),
+        "no_header": _flag("The file has no header. Its columns are c1, c2, and so on."),
         "sheet": _Option(str, "NAME", "The sheet of an Excel workbook."),
     },
     "Resources": {

@@ -4,8 +4,8 @@ import typer
 
 from fwl_cli.cli.streams import notify
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.model import Result
-from fwl_cli.report.notices import failure_lines, warning_lines
+from fwl_cli.records.result import Result
+from fwl_cli.report.views.notices import failure_lines, warning_lines
 
 
 def conclude(result: Result) -> None:

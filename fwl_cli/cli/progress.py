@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fwl_cli.model import Progress
-from fwl_cli.report.escape import plain
+from fwl_cli.records.request import Progress
+from fwl_cli.report.formats.escape import plain
 
 DELAY = 0.5  # seconds
 _REFRESH = 0.1

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Literal
 
 from fwl_cli.errors import InputError
-from fwl_cli.report.escape import plain
-from fwl_cli.report.latex import to_latex
+from fwl_cli.report.formats.escape import plain
+from fwl_cli.report.formats.latex import to_latex
+from fwl_cli.report.formats.markdown import to_markdown
+from fwl_cli.report.formats.terminal import WIDTH, to_terminal
 from fwl_cli.report.layout import Block
-from fwl_cli.report.markdown import to_markdown
-from fwl_cli.report.terminal import WIDTH, to_terminal
 
 _TERMINAL_WIDTHS = (50, 120)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats, Mask
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.blocks import Combination
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.design import Roles

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.design import Expansion
 from fwl_cli.regression.level_sums import LevelSums, Spread
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from fwl_cli.batch import Sample
-from fwl_cli.model import Caution, Fit, Model, term_name
+from fwl_cli.records.request import Model, term_name
+from fwl_cli.records.result import Caution, Fit
 
 FEW_CLUSTERS = 20
 HIGH_VIF = 100

@@ -11,7 +11,8 @@ import numpy as np
 
 from fwl_cli.batch import Ints, Levels, Sample, Values, factor_of, label
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.model import INTERCEPT, ColumnUse, Model, Term, Value, term_name
+from fwl_cli.records.request import INTERCEPT, Model, Term, Value, term_name
+from fwl_cli.records.result import ColumnUse
 
 MOST_DENSE_TERMS = 10_000
 _NUMBER = ColumnUse("number")

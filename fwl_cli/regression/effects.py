@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from fwl_cli.batch import Floats
-from fwl_cli.model import Allowance, Term
+from fwl_cli.records.request import Allowance, Term
 from fwl_cli.regression.pairs import Matrix, Pair, as_dense, components
 from fwl_cli.regression.reduced import Band, Reduced, scale_rows, transposed_product
 from fwl_cli.regression.solver import Solver

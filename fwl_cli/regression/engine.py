@@ -10,7 +10,7 @@ import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.model import Model, Term
+from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.blocks import SPARSE_CELLS, Block, Combination, Frame
 from fwl_cli.regression.clock import Clock

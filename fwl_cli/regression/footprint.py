@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 
 from fwl_cli.batch import factor_of, factors_of
-from fwl_cli.model import Model, Term
+from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.leverage import levels_to_invert
 from fwl_cli.regression.pairs import BYTES_PER_CELL, BYTES_PER_PAIR
 from fwl_cli.regression.variance import LEVERAGE_POWERS

@@ -8,7 +8,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError
-from fwl_cli.model import Estimate, WaldTest
+from fwl_cli.records.result import Estimate, WaldTest
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.distributions import f_tail, t_critical, t_tails
 from fwl_cli.regression.variance import Solution
@@ -67,7 +67,7 @@ class Inference:
             se = math.sqrt(variance)
             t = coef / se if se else None
             p = None if t is None else t_tails(t, df)
-            found[name] = Estimate(coef, se, t, p, coef - critical * se, coef + critical * se)
+            found[name] = Estimate(coef, se, t, p, coef - critical * se, coef + critical * se, df=df)
         return found
 
     def wald(self, terms: Sequence[int], restrictions: int | None = None) -> WaldTest:

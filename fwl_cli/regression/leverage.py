@@ -7,7 +7,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.keys import distinct
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.blocks import Block, Combination
 from fwl_cli.regression.cholesky import inverse_root

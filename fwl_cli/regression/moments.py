@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fwl_cli.batch import Floats
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.blocks import Block, cross, squares
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.level_sums import LevelSums

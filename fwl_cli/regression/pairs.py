@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch, Floats, Ints
 from fwl_cli.keys import distinct
-from fwl_cli.model import Allowance, Term, term_name
+from fwl_cli.records.request import Allowance, Term, term_name
 from fwl_cli.regression.level_sums import LevelSums
 
 Matrix = Any

@@ -7,7 +7,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats, Mask
 from fwl_cli.errors import InputError
-from fwl_cli.model import Term, term_name
+from fwl_cli.records.request import Term, term_name
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.design import Design
 from fwl_cli.regression.effects import Effects

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from fwl_cli.batch import Floats
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.blocks import cross
 from fwl_cli.regression.cholesky import ordered_root
 from fwl_cli.regression.pairs import Matrix, Pair, as_dense

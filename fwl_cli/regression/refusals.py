@@ -8,7 +8,7 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Ints, Sample, label
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.keys import tally
-from fwl_cli.model import Model, Term, term_name
+from fwl_cli.records.request import Model, Term, term_name
 from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.design import Design
 from fwl_cli.regression.leverage import MOST_LEVELS, levels_to_invert

@@ -9,7 +9,7 @@ import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.keys import distinct
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.basis import Basis
 from fwl_cli.regression.blocks import Block, Frame, cross, squares
 from fwl_cli.regression.clock import Clock

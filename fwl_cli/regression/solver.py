@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
-from fwl_cli.model import Allowance
+from fwl_cli.records.request import Allowance
 from fwl_cli.regression.pairs import Matrix
 from fwl_cli.regression.reduced import ROUNDING, Reduced
 

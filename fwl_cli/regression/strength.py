@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fwl_cli.model import FirstStage
+from fwl_cli.records.result import FirstStage
 from fwl_cli.regression.distributions import t_critical
 from fwl_cli.regression.engine import Fitted
 from fwl_cli.regression.inference import Inference

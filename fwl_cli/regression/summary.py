@@ -9,7 +9,8 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.model import Absorbed, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest, term_name
+from fwl_cli.records.request import term_name
+from fwl_cli.records.result import Absorbed, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest
 from fwl_cli.regression.cautions import fit_cautions, sample_cautions
 from fwl_cli.regression.cholesky import inverse
 from fwl_cli.regression.engine import Fitted
@@ -106,6 +107,7 @@ class Summary:
             within_r2=within_r_squared(fitted, column, fwl.rss) if model.absorb else None,
             timings=self.timings,
             warnings=(),
+            estimate=fwl.estimates(model.level),
         )
         warnings = tuple(self._cautions(fit, fwl))
         return replace(fit, warnings=warnings) if warnings else fit

@@ -8,7 +8,7 @@ import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Sample
 from fwl_cli.errors import InputError
-from fwl_cli.model import Term
+from fwl_cli.records.request import Term
 from fwl_cli.regression.blocks import Combination, Frame, cross
 from fwl_cli.regression.level_sums import LevelSums
 from fwl_cli.regression.pairs import Matrix, Pair, PairCounts, PairPiece, PairPlan

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fwl_cli.batch import Floats, Levels, Sample
-from fwl_cli.model import Model
+from fwl_cli.records.request import Model
 from fwl_cli.regression.cholesky import inverse
 from fwl_cli.regression.method import Regression
 from fwl_cli.regression.moments import Moments, Needs

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from fwl_cli.model import Estimate
+from fwl_cli.records.result import Estimate
 
 UNDEFINED = "n/a"
 _SE_DIGITS = 3

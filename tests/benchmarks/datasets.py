@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fwl_cli.data.output import whole_file, write_frames
-from fwl_cli.data.simulate import simulated_frames
+from fwl_cli.analyses.simulate import simulated_frames
+from fwl_cli.data.write.output import whole_file, write_frames
 
 YEARS = 10
 CONTROLS = [f"c{number}" for number in range(1, 10)]

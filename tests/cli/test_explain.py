@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from tests.diagnostics.explain.brute import Brute, simulated
+from tests.analyses.explain.brute import Brute, simulated
 
 MODEL = ("--y", "y", "--treat", "x", "--controls", "a", "g")
 NUMBERS = ("shifts", "robustness_value", "robustness_value_alpha", "bounds", "influential_rows", "flips")

@@ -8,7 +8,7 @@ import typer
 
 from fwl_cli.cli.app import COMMANDS, build_app
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.model import Reading, Request
+from fwl_cli.records.request import Reading, Request
 from tests.report.records import make_result
 
 MODEL = ["fit", "d.csv", "--y", "y", "--treat", "x"]

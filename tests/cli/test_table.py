@@ -1,7 +1,7 @@
 import pytest
 
-from fwl_cli.model import Absorbed, ColumnUse, Failure
-from fwl_cli.report.json_format import result_document, to_json
+from fwl_cli.records.result import Absorbed, ColumnUse, Failure
+from fwl_cli.report.formats.json_format import result_document, to_json
 from tests.report.records import make_fit, make_result
 
 

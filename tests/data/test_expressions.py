@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fwl_cli.data.expressions import compile_sql, names_in, split_derive
+from fwl_cli.data.spec.expressions import compile_sql, names_in, split_derive
 from fwl_cli.errors import InputError
 
 SINGLE = [float(np.float32(value)) for value in (0.1, 1.1, 3e20)]

@@ -15,8 +15,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from fwl_cli.data.formats import delimited
-from fwl_cli.data.formats.spool import _ZSTD
+from fwl_cli.data.csv import delimited
+from fwl_cli.data.files.spool import _ZSTD
 
 MODEL = ("--y", "y", "--treat", "x", "--controls", "age", "g", "--format", "json")
 TOWNS = ["Zürich", "Genève", "Bern"]

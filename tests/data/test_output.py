@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from fwl_cli.data.output import whole_file, write_frames
+from fwl_cli.data.write.output import whole_file, write_frames
 from fwl_cli.errors import InputError
 
 FRAME = pl.DataFrame({"n": range(30_000), "^text$": ['a,"b', None, "c"] * 10_000})

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fwl_cli.data.options import check_options
-from fwl_cli.data.roles import assign_roles
+from fwl_cli.data.spec.options import check_options
+from fwl_cli.data.spec.roles import assign_roles
 from fwl_cli.errors import InputError
 from tests.frames import fit, request_for
 

@@ -79,7 +79,7 @@ def test_a_worker_that_is_killed_mid_run_changes_nothing(cluster, folder):
 
 @pytest.mark.parametrize("listening", [False, True])
 def test_a_scheduler_that_does_not_answer(tmp_path, listening, monkeypatch):
-    monkeypatch.setattr("fwl_cli.data.scheduler.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("fwl_cli.data.execution.scheduler.CONNECT_SECONDS", 0.5)
     (tmp_path / "d.csv").write_text("y,x\n1,2\n2,5\n4,4\n")
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fwl_cli.data.simulate import simulated_frames
+from fwl_cli.analyses.simulate import simulated_frames
 
 
 def slopes(frame):

@@ -10,11 +10,11 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from fwl_cli.data.formats import delimited
-from fwl_cli.data.overview import overview
-from fwl_cli.data.table import open_table
+from fwl_cli.analyses.columns import overview
+from fwl_cli.data.csv import delimited
+from fwl_cli.data.files.table import open_table
 from fwl_cli.errors import InputError
-from fwl_cli.model import Reading
+from fwl_cli.records.request import Reading
 
 
 def read(path, names, categories=(), outcomes=(), **options):

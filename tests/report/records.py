@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from fwl_cli.model import ColumnUse, DroppedRows, Estimate, Fit, FwlEstimate, Model, Result, WaldTest
+from fwl_cli.records.request import Model
+from fwl_cli.records.result import ColumnUse, DroppedRows, Estimate, Fit, FwlEstimate, Result, WaldTest
 
 AWKWARD = ["[red]", "a|b", "50%_x", "<&>", "=1+1", "\x1b[31mesc", "two\nlines", r"\input{x}", "$a^b$ ~#", "*b* `c`"]
 AWKWARD += ["价格", "Δβ é ą ж", "[link](x)", "@SUM(A1)", "-- x", "1. y"]

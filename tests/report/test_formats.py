@@ -12,15 +12,15 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from fwl_cli.model import Caution, DroppedRows, WaldTest
-from fwl_cli.report.fits import for_paper, for_reading
-from fwl_cli.report.json_format import result_document, to_json
-from fwl_cli.report.junit import to_junit
-from fwl_cli.report.latex import to_latex
+from fwl_cli.records.result import Caution, DroppedRows, WaldTest
+from fwl_cli.report.formats.json_format import result_document, to_json
+from fwl_cli.report.formats.junit import to_junit
+from fwl_cli.report.formats.latex import to_latex
+from fwl_cli.report.formats.markdown import to_markdown
+from fwl_cli.report.formats.rows import to_csv
 from fwl_cli.report.layout import Line
-from fwl_cli.report.markdown import to_markdown
-from fwl_cli.report.rows import to_csv
-from fwl_cli.report.verdicts import Fault, Judgement, Verdict
+from fwl_cli.report.views.fits import for_paper, for_reading
+from fwl_cli.report.views.verdicts import Fault, Judgement, Verdict
 from tests.report.records import AWKWARD, awkward_result, make_fit, make_result
 
 VISIBLE = [name.replace("\x1b", r"\x1b").replace("\n", r"\n") for name in AWKWARD]

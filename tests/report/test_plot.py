@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from fwl_cli.diagnostics.plot.gather import FOR_FILE, gather
-from fwl_cli.diagnostics.plot.relations import Marking
-from fwl_cli.picture import Axis
+from fwl_cli.analyses.plot.gather import FOR_FILE, gather
+from fwl_cli.analyses.plot.relations import Marking
+from fwl_cli.records.picture import Axis
 from fwl_cli.report.plot.image import compose
 from fwl_cli.report.plot.style import paper_style
 from fwl_cli.report.plot.text import to_text

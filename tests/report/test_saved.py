@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from fwl_cli.errors import InputError
-from fwl_cli.model import Absorbed, Caution, Failure, FirstStage, WaldTest
-from fwl_cli.report.json_format import result_document, to_json
-from fwl_cli.report.saved import read_result
+from fwl_cli.records.result import Absorbed, Caution, Failure, FirstStage, WaldTest
+from fwl_cli.report.formats.json_format import result_document, to_json
+from fwl_cli.report.formats.saved import read_result
 from tests.report.records import make_fit, make_result
 
 

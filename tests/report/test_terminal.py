@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from rich.cells import cell_len
 
-from fwl_cli.model import Absorbed, Caution, ColumnUse, DroppedRows, Failure, FirstStage, WaldTest
-from fwl_cli.report.fits import for_paper, for_reading
-from fwl_cli.report.notices import failure_lines, warning_lines
-from fwl_cli.report.terminal import to_terminal
+from fwl_cli.records.result import Absorbed, Caution, ColumnUse, DroppedRows, Failure, FirstStage, WaldTest
+from fwl_cli.report.formats.terminal import to_terminal
+from fwl_cli.report.views.fits import for_paper, for_reading
+from fwl_cli.report.views.notices import failure_lines, warning_lines
 from tests.report.records import awkward_result, estimate, make_fit, make_result
 
 

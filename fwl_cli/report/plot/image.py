@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from fwl_cli.model import Model
-from fwl_cli.picture import Chart, Picture, Relation
+from fwl_cli.records.picture import Chart, Picture, Relation
+from fwl_cli.records.request import Model
 from fwl_cli.report.plot import words
 from fwl_cli.report.plot.panels import (
     CHARACTERS_AN_INCH,

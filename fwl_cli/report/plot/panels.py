@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 
-from fwl_cli.picture import BinMeans, Chart, Density, Points, Scatter, Slope
-from fwl_cli.report.escape import plain
+from fwl_cli.records.picture import BinMeans, Chart, Density, Points, Scatter, Slope
+from fwl_cli.report.formats.escape import plain
 from fwl_cli.report.plot.style import FAINT, LINE, MARKS, QUIET
 from fwl_cli.report.plot.ticks import shortened, ticks, ticks_across
 from fwl_cli.report.plot.words import Labels

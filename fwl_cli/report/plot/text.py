@@ -5,11 +5,11 @@ from typing import Any
 
 import plotext  # type: ignore[import-untyped]
 
-from fwl_cli.picture import Axis, BinMeans, Chart, Density, Picture, Scatter
+from fwl_cli.records.picture import Axis, BinMeans, Chart, Density, Picture, Scatter
+from fwl_cli.report.formats.terminal import to_terminal
 from fwl_cli.report.layout import Line
 from fwl_cli.report.plot import words
 from fwl_cli.report.plot.ticks import shortened, ticks, ticks_across
-from fwl_cli.report.terminal import to_terminal
 
 _HEIGHT = 15
 _FRAME_LINES = 3  # its top, its bottom and the numbers below

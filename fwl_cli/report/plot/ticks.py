@@ -3,8 +3,8 @@
 import math
 from itertools import pairwise
 
-from fwl_cli.picture import Axis
-from fwl_cli.report.escape import plain
+from fwl_cli.records.picture import Axis
+from fwl_cli.report.formats.escape import plain
 
 _LONGEST_NUMBER = 8
 

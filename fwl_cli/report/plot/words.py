@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fwl_cli.model import Estimate, Fit, Model
-from fwl_cli.picture import BinMeans, Chart, Density, Picture, Points, Relation, Scatter
-from fwl_cli.report import phrases
+from fwl_cli.records.picture import BinMeans, Chart, Density, Picture, Points, Relation, Scatter
+from fwl_cli.records.request import Model
+from fwl_cli.records.result import Estimate, Fit
 from fwl_cli.report.figures import counted, figure, last_place, percent, statistic
-from fwl_cli.report.notices import fit_label
+from fwl_cli.report.views import phrases
+from fwl_cli.report.views.notices import fit_label
 
 _NOTABLE_VARIATION = 0.05
 

@@ -1,0 +1,1 @@
+"""Pass or fail on expectations and baselines."""

@@ -1,0 +1,116 @@
+"""From a request to an explanation of each treatment term in each fit."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from fwl_cli.analyses.explain import sensitivity
+from fwl_cli.analyses.explain.algebra import Squares, squares_of
+from fwl_cli.analyses.explain.benchmark import Benchmark, find_benchmark, partial_r2
+from fwl_cli.analyses.explain.refits import Refits
+from fwl_cli.analyses.explain.rows import RowFindings
+from fwl_cli.analyses.explain.shifts import Shifts
+from fwl_cli.pipeline import Outcome, Run, open_run
+from fwl_cli.records.explanation import Explained, Explanation, SeFactors
+from fwl_cli.records.request import Progress, Request
+from fwl_cli.records.result import Fit
+from fwl_cli.regression.engine import Fitted
+
+_SENSITIVITY = ("robustness_value", "robustness_value_alpha", "bounds")
+_INFLUENCE = ("influential_rows", "flips")
+INSTRUMENTED = "It holds for least squares, and this model has instruments."
+EXACT_FIT = "The model fits every row exactly."
+ONE_DF = "A further control would leave no degrees of freedom."
+ROUNDED = "The regressors are so nearly collinear that rounding keeps the shifts from adding up."
+
+
+def explain(request: Request, benchmark: Sequence[str] = (), progress: Progress | None = None) -> Explained:
+    with open_run(request, progress) as run:
+        chosen = find_benchmark(benchmark, run) if benchmark else None
+        found: dict[int, Mapping[str, Explanation]] = {}
+        result = run.result(_explain_each(run, chosen, found))
+    return Explained(result, tuple(found[id(fit)] for fit in result.fits))
+
+
+def _explain_each(
+    run: Run, benchmark: Benchmark | None, found: dict[int, Mapping[str, Explanation]]
+) -> Iterator[Outcome]:
+    """Pass each sample's outcome on, having entered its explanations in `found` under the `id` of their fit."""
+    for outcome in run.samples():
+        if outcome.fitted and outcome.fits:
+            explainer = _Explainer(outcome.fitted, outcome.fits)
+            # The fitted model goes before any refit is made, so that the two never need memory at once.
+            outcome = replace(outcome, fitted=None)
+            explainer.compare_with(benchmark, outcome.fits[0])
+            found.update({id(fit): explainer.explain(Refits(run, outcome.pool, fit)) for fit in outcome.fits})
+            del explainer
+        yield outcome
+        del outcome
+
+
+class _Explainer:
+    """For the fits that share one sample."""
+
+    def __init__(self, fitted: Fitted, fits: tuple[Fit, ...]) -> None:
+        self.model, self.sample = fitted.design.model, fitted.design.sample
+        self.weight = float(fitted.sums.gram[0, 0])
+        self.squares = squares_of(fitted)
+        self.shifts = None if self.model.instruments else Shifts(fitted)
+        self.rows = None if self.model.instruments else RowFindings(fitted, fits, self.squares)
+        self.benchmark: str | None = None
+        self.short: Squares | str | None = None  # what the fit without the benchmark leaves, or why there is none
+
+    def compare_with(self, benchmark: Benchmark | None, fit: Fit) -> None:
+        self.benchmark = benchmark.name if benchmark else None
+        if benchmark and not self.model.instruments:
+            self.short = benchmark.squares_without(self.model, self.sample, fit)
+
+    def explain(self, refits: Refits) -> dict[str, Explanation]:
+        return {term: self._explain(refits, term) for term in refits.fit.fwl}
+
+    def _explain(self, refits: Refits, term: str) -> Explanation:
+        fit = refits.fit
+        found = Explanation(self._se_factors(fit, term), benchmark=self.benchmark)
+        if self.shifts is None or self.rows is None:
+            return _undefined(found, INSTRUMENTED, "shifts", *_SENSITIVITY, *_INFLUENCE, "concentration")
+        found = replace(found, shifts=self.shifts.of(fit, term), concentration=self.rows.concentration[term])
+        if found.shifts is None:
+            found = _undefined(found, ROUNDED, "shifts")
+        if not self.squares.outcomes[fit.outcome]:
+            return _undefined(found, EXACT_FIT, *_SENSITIVITY, *_INFLUENCE)
+        return _with_influence(self._with_sensitivity(found, fit, term), self.rows, refits, term)
+
+    def _se_factors(self, fit: Fit, term: str) -> SeFactors:
+        """Analytic weights are taken to average 1, so that both factors keep their columns' units."""
+        noise = math.sqrt(self.squares.outcomes[fit.outcome] / self.weight * fit.n / (fit.n - fit.parameters))
+        variation = math.sqrt(self.squares.terms[term] / self.weight)
+        return SeFactors(noise, variation, fit.n, noise / (variation * math.sqrt(fit.n)))
+
+    def _with_sensitivity(self, found: Explanation, fit: Fit, term: str) -> Explanation:
+        df = fit.n - fit.parameters
+        if df < 2:
+            return _undefined(found, ONE_DF, *_SENSITIVITY)
+        estimate = sensitivity.Classical(fit.fwl[term].coef, found.se_factors.classical_se, df, self.model.level)
+        found = replace(
+            found,
+            robustness_value=sensitivity.robustness_value(estimate),
+            robustness_value_alpha=sensitivity.robustness_value_alpha(estimate),
+        )
+        if not isinstance(self.short, Squares):
+            return _undefined(found, self.short, "bounds") if self.short else found
+        treatment = partial_r2(self.squares.terms[term], self.short.terms[term])
+        outcome = partial_r2(self.squares.outcomes[fit.outcome], self.short.outcomes[fit.outcome])
+        return replace(found, bounds=tuple(sensitivity.bounds(estimate, treatment, outcome)))
+
+
+def _with_influence(found: Explanation, rows: RowFindings, refits: Refits, term: str) -> Explanation:
+    carriers = rows.carriers[refits.fit.outcome, term]
+    found = replace(found, influential_rows=carriers.influential(refits), influence_exact=rows.exact)
+    if rows.unsearched:
+        return _undefined(found, rows.unsearched, "flips")
+    return replace(found, flips=carriers.flips(refits, rows.effort))
+
+
+def _undefined(found: Explanation, reason: str, *parts: str) -> Explanation:
+    asked = [part for part in parts if part != "bounds" or found.benchmark]
+    return replace(found, undefined={**found.undefined, **dict.fromkeys(asked, reason)})

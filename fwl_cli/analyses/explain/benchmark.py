@@ -1,0 +1,56 @@
+"""How strong an observed control is: what the same rows leave unexplained without it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fwl_cli.analyses.explain.algebra import Squares, squares_of
+from fwl_cli.batch import Sample
+from fwl_cli.data.spec.names import Names
+from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.pipeline import Run
+from fwl_cli.records.explanation import JOINER
+from fwl_cli.records.request import Model, Term, term_name
+from fwl_cli.records.result import Fit
+from fwl_cli.regression.engine import fit_sample
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One control or absorbed factor, or several taken together."""
+
+    terms: tuple[Term, ...]
+
+    @property
+    def name(self) -> str:
+        return JOINER.join(map(term_name, self.terms))
+
+    def squares_without(self, model: Model, sample: Sample, full: Fit) -> Squares | str:
+        """Or why it measures nothing."""
+        controls, absorb = (tuple(t for t in terms if t not in self.terms) for terms in (model.controls, model.absorb))
+        classical = replace(model, se="iid", cluster=(), time=None, panel=None, lags=None)
+        try:
+            short = fit_sample(replace(classical, controls=controls, absorb=absorb), sample)
+        except NotEstimableError as error:
+            return f"The fit without {self.name} failed. {error}"
+        if short.terms != list(full.fwl):
+            return f"Without {self.name}, the treatment would have other terms."
+        if short.parameters >= full.parameters:
+            return f"{self.name} adds nothing to the other controls, so it has no strength to compare with."
+        return squares_of(short)
+
+
+def find_benchmark(typed: Sequence[str], run: Run) -> Benchmark:
+    model = run.model
+    named = Names([*run.table.columns, *model.derive], run.table.name).terms(typed, "--benchmark")
+    held = model.controls + model.absorb
+    for term in named:
+        if set(term) not in map(set, held):
+            raise InputError(
+                f"--benchmark names '{term_name(term)}', which is not held fixed. Add it to --controls or --absorb."
+            )
+    return Benchmark(tuple(term for term in dict.fromkeys(held) if set(term) in map(set, named)))
+
+
+def partial_r2(full: float, short: float) -> float:
+    """From the sums of squares that are left with the benchmark, and without."""
+    return max(1 - full / short, 0.0)

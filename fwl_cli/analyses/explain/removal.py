@@ -1,0 +1,95 @@
+"""Search for the fewest rows whose removal overturns a finding. A formula proposes each set, and a refit decides."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fwl_cli.analyses.explain.candidates import Queue
+from fwl_cli.batch import Floats, Ints
+from fwl_cli.records.explanation import Removal
+from fwl_cli.records.result import Estimate
+
+Refit = Callable[[Ints], Estimate | None]
+CROSSED = 1 + 1e-9  # an estimate that lands on the line, as it can in whole numbers, has not crossed it
+
+
+@dataclass(frozen=True)
+class Effort:
+    tries: int
+    slack: float  # how far past the line a proposal aims
+    promise: float  # the predicted progress below which no refit is tried
+    narrows: bool  # whether the search goes on after a success
+
+
+THOROUGH = Effort(tries=12, slack=1.0, promise=0.5, narrows=True)
+QUICK = Effort(tries=3, slack=1.01, promise=1.0, narrows=False)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """To carry the coefficient across zero, or else the end of its interval that is nearer to zero."""
+
+    start: Estimate
+    interval: bool
+
+    @property
+    def distance(self) -> float:
+        return self._edge(self.start)
+
+    def progress(self, found: Estimate) -> float:
+        """0 at the start and 1 on the line."""
+        return 1 - self._edge(found) / self.distance
+
+    def predict(self, queue: Queue, unit: float, df: int) -> Floats:
+        """The progress after each row of the queue. The SE is taken to change as the classical one would."""
+        left = 1 - queue.shares
+        noise = np.maximum(1 - queue.squares - queue.pulls**2 / left, 0)
+        se_ratio = np.sqrt(noise / left * df / np.maximum(df - np.arange(1, len(left) + 1), 1))
+        moved = unit * queue.pulls / left + (self.start.coef - self.distance) * (se_ratio - 1)
+        return np.maximum.accumulate(moved / self.distance)
+
+    def _edge(self, found: Estimate) -> float:
+        if not self.interval:
+            return found.coef
+        return found.ci_low if self.start.coef > 0 else found.ci_high
+
+
+@dataclass(frozen=True)
+class Search:
+    goal: Goal
+    refit: Refit
+    frequencies: bool
+
+    def among_singles(self, places: Sequence[int]) -> Removal | None:
+        for single in (np.array([place]) for place in places):
+            if (found := self.refit(single)) and self.goal.progress(found) > CROSSED:
+                return self._removal(single, found)
+        return None
+
+    def along(self, places: Ints, predicted: Floats, effort: Effort) -> Removal | None:
+        """The shortest start of `places` found to cross the line. Each refit rescales the prediction."""
+        if not len(places) or predicted[-1] < effort.promise:
+            return None
+        best, too_few, enough, aim = None, 0, len(places) + 1, 1.0
+        for attempt in range(effort.tries):
+            proposed = int(np.searchsorted(predicted, aim * effort.slack)) + 1
+            # Where the prediction keeps missing, halving still closes in.
+            size = (too_few + enough) // 2 if attempt > 3 else min(max(proposed, too_few + 1), enough - 1)
+            found = self.refit(places[:size])
+            progress = self.goal.progress(found) if found else math.inf
+            if progress <= CROSSED:
+                too_few = size
+            else:
+                enough = size
+                best = self._removal(places[:size], found) if found else best
+            if enough - too_few == 1 or (best and not effort.narrows):
+                break
+            aim = float(predicted[size - 1]) / min(max(progress, 0.25), 2)
+        return best
+
+    def _removal(self, places: Ints, found: Estimate) -> Removal:
+        rows, copies = np.unique(places + 1, return_counts=True)
+        counted = tuple(copies.tolist()) if self.frequencies else None
+        return Removal(len(places), found.coef, found.se, found.p, tuple(rows.tolist()), counted)

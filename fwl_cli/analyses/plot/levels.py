@@ -1,0 +1,59 @@
+"""Which level each of a treatment's terms stands for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fwl_cli.batch import label
+from fwl_cli.records.request import term_name
+from fwl_cli.regression.design import Expansion
+from fwl_cli.regression.engine import Fitted
+
+
+@dataclass(frozen=True)
+class Treatment:
+    name: str
+    across: str  # the column whose levels tell its terms apart; empty for a number
+    levels: tuple[tuple[str, str | None], ...]  # in order, each level and its term, which a reference level lacks
+
+    @property
+    def terms(self) -> list[str]:
+        return [term for _, term in self.levels if term is not None]
+
+    @property
+    def references(self) -> list[str]:
+        return [level for level, term in self.levels if term is None]
+
+    @property
+    def dummy_names(self) -> dict[float, str] | None:
+        """What 0 and 1 stand for, where this is a category of two levels."""
+        if self.name != self.across or len(self.levels) != 2:
+            return None
+        return {float(term is not None): level for level, term in self.levels}
+
+
+def treatments_of(fitted: Fitted) -> Iterator[Treatment]:
+    design, estimated = fitted.design, set(fitted.treatments)
+    for expansion in design.expansions:
+        if estimated.isdisjoint(expansion.columns):
+            continue
+        name = term_name(expansion.term)
+        yield _levelled(fitted, expansion, estimated) if expansion.factor else Treatment(name, "", ((name, name),))
+
+
+def _levelled(fitted: Fitted, expansion: Expansion, estimated: set[int]) -> Treatment:
+    """In `group:year`, where only one group has terms, the levels are the years of that group."""
+    design, factor = fitted.design, expansion.factor
+    slots = [] if expansion.slots is None else expansion.slots.tolist()
+    columns = [expansion.columns[slot] if slot >= 0 else None for slot in slots]
+    values = [design.sample.factors[factor].value(code) for code in range(len(slots))]
+    terms = {value: design.names[c] for value, c in zip(values, columns, strict=True) if c in estimated}
+    first = next(iter(terms))
+    varying = [i for i in range(len(factor)) if any(value[i] != first[i] for value in terms)] or [len(factor) - 1]
+    fixed = {factor[i]: first[i] for i in range(len(factor)) if i not in varying}
+    levels = tuple(
+        (":".join(label(value[i]) for i in varying), terms.get(value))
+        for value in values
+        if fixed.items() <= set(zip(factor, value, strict=True))
+    )
+    name = ":".join(f"{column}={label(fixed[column])}" if column in fixed else column for column in expansion.term)
+    return Treatment(name, ":".join(factor[i] for i in varying), levels)

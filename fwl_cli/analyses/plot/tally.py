@@ -1,0 +1,85 @@
+"""The second pass: every row counted into a cell or a bin, or as outside the axes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from fwl_cli.analyses.plot.lottery import JITTER_X, JITTER_Y, row_numbers, uniform
+from fwl_cli.analyses.plot.planes import Planes
+from fwl_cli.analyses.plot.scales import inside
+from fwl_cli.batch import Floats, Ints, Mask
+from fwl_cli.records.picture import Axis, Pair
+from fwl_cli.regression.blocks import Block
+from fwl_cli.regression.engine import Fitted
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a plane that is shown, and what to sum in it."""
+
+    x: Axis
+    y: Axis
+    pivot: Pair
+    jitter: Pair
+    cells: int | None = None  # along each axis of a density
+    edges: Floats | None = None  # between bins
+
+    def holds(self, x: Floats, y: Floats) -> Mask:
+        return inside(x, self.x.low, self.x.high) & inside(y, self.y.low, self.y.high)
+
+    def jittered(self, values: Floats, rows: Ints) -> list[Floats]:
+        """`values` (2, rows) as they are drawn."""
+        axes = zip(values, self.jitter, (JITTER_X, JITTER_Y), strict=True)
+        return [column + width * (uniform(rows, seed) - 0.5) if width else column for column, width, seed in axes]
+
+
+@dataclass(frozen=True)
+class Tally:
+    outside: float  # rows
+    squares: Floats  # (2,) along x about the pivot: outside the window, and in all
+    sums: Floats  # the weights of cells (y, x); or the weights, x sums and y sums of bins (3, bins); or empty
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.outside + other.outside, self.squares + other.squares, self.sums + other.sums)
+
+
+def take_tallies(fitted: Fitted, planes: Planes, windows: Sequence[Window]) -> list[Tally]:
+    count = partial(_tally_block, planes, windows, bool(fitted.design.model.freq_weights))
+    return reduce(
+        lambda total, part: [a + b for a, b in zip(total, part, strict=True)],
+        fitted.map(count, "drawing", planes.pivots.size),
+    )
+
+
+def _tally_block(planes: Planes, windows: Sequence[Window], repeated: bool, block: Block) -> list[Tally]:
+    return [_tally(window, values, repeated, block) for window, values in zip(windows, planes(block), strict=True)]
+
+
+def _tally(window: Window, values: Floats, repeated: bool, block: Block) -> Tally:
+    outside = np.flatnonzero(~window.holds(values[0], values[1]))
+    squares = block.weighted(np.square(values[0] - window.pivot[0]))
+    sums = np.empty(0)
+    if window.edges is not None:
+        sums = _bin_sums(window.edges, values, block)
+    elif window.cells:
+        sums = _cell_sums(window, window.cells, values, outside, block)
+    rows = block.weights[outside].sum() if repeated and block.weights is not None else len(outside)
+    return Tally(rows, np.array([squares[outside].sum(), squares.sum()]), sums)
+
+
+def _bin_sums(edges: Floats, values: Floats, block: Block) -> Floats:
+    bins = np.searchsorted(edges, values[0])
+    return np.array([np.bincount(bins, each, len(edges) + 1) for each in (block.weights, *block.weighted(values))])
+
+
+def _cell_sums(window: Window, cells: int, values: Floats, outside: Ints, block: Block) -> Floats:
+    drawn = window.jittered(values, row_numbers(block)) if any(window.jitter) else values
+    across, up = (
+        np.clip((column - axis.low) * (cells / (axis.high - axis.low)), 0, cells - 1).astype(np.intp)
+        for column, axis in zip(drawn, (window.x, window.y), strict=True)
+    )
+    places = up * cells + across
+    places[outside] = cells**2
+    return np.bincount(places, block.weights, cells**2 + 1)[:-1].reshape(cells, cells).astype(float)

@@ -1,0 +1,1 @@
+"""The input's rows with residual columns added."""

@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from fwl_cli.cli.options import Format, takes_request
+from fwl_cli.cli.outcome import conclude
+from fwl_cli.cli.progress import progress_bar
+from fwl_cli.cli.streams import emit, show
+from fwl_cli.records.request import Request
+from fwl_cli.report.formats.json_format import to_json
+from fwl_cli.report.views.explanation import explained_csv, explained_document, explained_report
+
+
+@takes_request()
+def explain(
+    request: Request,
+    benchmark: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL...", help="Adjust for a missing control 1, 2 and 3 times as strong as these together."
+        ),
+    ] = None,
+    format: Format = "table",
+) -> None:
+    """Show what moves the estimate, and what would overturn it.
+
+    Reports the shift due to each control, the factors of the standard error, how strong a missing control would have
+    to be, the rows that carry the estimate, and whom it is about.
+
+    Examples:
+      fwl explain sample_data/penguins.csv --y bill_depth_mm \\
+          --treat bill_length_mm --controls species sex --benchmark sex
+      fwl explain panel.parquet --y wage --treat union --absorb worker year \\
+          --cluster worker --format json
+    """
+    from fwl_cli.analyses.explain import assemble
+
+    with progress_bar() as progress:
+        explained = assemble.explain(request, benchmark or (), progress)
+    if format == "json":
+        emit(to_json(explained_document(explained)))
+    elif format == "csv":
+        emit(explained_csv(explained))
+    else:
+        show(explained_report(explained), format)
+    conclude(explained.result)

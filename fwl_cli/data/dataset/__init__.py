@@ -1,0 +1,1 @@
+"""Columns, typed and coded once."""

@@ -1,0 +1,1 @@
+"""Where a pass runs, and in how much memory."""

@@ -1,0 +1,90 @@
+"""One file, or several with the same columns, as a `Table`."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+import polars as pl
+
+from fwl_cli.data.files.part import Member, Part, gather
+from fwl_cli.data.files.sheet import Hints, Sheet
+from fwl_cli.data.types.guess import Guess
+from fwl_cli.data.types.reader import ColumnReader
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Reading
+from fwl_cli.records.result import Caution
+
+File = tuple[Sheet, Mapping[str, str]]
+"""A file and its hive partitions."""
+
+
+class Stack:
+    def __init__(self, name: str, files: Sequence[File], reading: Reading) -> None:
+        self.first = next((file for file in files if file[0].pieces), files[0])
+        self.files = [(file[0], _sources(file, self.first)) for file in files]
+        self.reading = reading
+        self.notes: list[Caution] = []
+        self.name, self.columns = name, _columns(self.first)
+        self.estimated_rows = sum(sheet.rows for sheet, _ in files)
+        members = (
+            Member(piece, sheet.name if len(files) > 1 else None, sources)
+            for sheet, sources in self.files
+            for piece in sheet.pieces
+        )
+        self.parts = list(gather(members))
+
+    def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> ColumnReader:
+        return Guess(self).reader(columns, categories=categories, outcomes=outcomes)
+
+    def cells(self, part: Part) -> pl.DataFrame:
+        positions = range(len(self.columns))
+        loaded = part.load(positions, [self.stored(position) for position in positions], Hints())
+        return pl.DataFrame({str(position): cells for position, cells in enumerate(loaded)})
+
+    def locate(self, part: Part, row: int) -> str:
+        return part.locate(row)
+
+    def stored(self, position: int) -> pl.DataType:
+        """The type that holds the column in every file."""
+        found: dict[pl.DataType, str] = {}
+        for sheet, sources in self.files:
+            source = sources[position]
+            found.setdefault(pl.String() if isinstance(source, str) else sheet.dtypes[source], sheet.name)
+        dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
+        if len(dtypes) == 1:
+            return dtypes[0]
+        if self.first[0].sample or all(dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in dtypes):
+            return next((dtype for dtype in dtypes if dtype.is_nested()), pl.String())
+        if all(dtype.is_numeric() for dtype in dtypes) or all(dtype == pl.Datetime for dtype in dtypes):
+            empties = [pl.DataFrame(schema={"cells": dtype}) for dtype in dtypes]
+            return pl.concat(empties, how="vertical_relaxed").dtypes[0]
+        kinds = " but ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes[:3])
+        raise InputError(f"Column {self.columns[position]} is {kinds}. Give it one type in every file.")
+
+
+def _columns(file: File) -> list[str]:
+    sheet, partitions = file
+    return [*sheet.columns, *(name for name in partitions if name not in sheet.columns)]
+
+
+def _sources(file: File, first: File) -> Sequence[int | str]:
+    """Where a file keeps each of the first file's columns."""
+    (sheet, partitions), own, wanted = file, _columns(file), _columns(first)
+    if sheet.format != first[0].format:
+        raise InputError(
+            f"{first[0].name} is {first[0].format} and {sheet.name} is {sheet.format}. Use a glob for one."
+        )
+    if own == wanted and not partitions:
+        return range(len(own))
+    for one, other, extra in (
+        (first, file, Counter(wanted) - Counter(own)),
+        (file, first, Counter(own) - Counter(wanted)),
+    ):
+        if extra:
+            raise InputError(
+                f"{one[0].name} has the column {next(iter(extra))!r}, which {other[0].name} lacks. "
+                "Files read together need the same columns: choose some with a glob."
+            )
+    places: dict[str, list[int | str]] = {}
+    for position, name in enumerate(own):
+        places.setdefault(name, []).append(position if position < len(sheet.columns) else partitions[name])
+    return [places[name].pop(0) for name in wanted]

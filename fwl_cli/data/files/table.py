@@ -1,0 +1,78 @@
+"""Open whatever FILE names as a `Table`. A file's format is told by its content, never by its name."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from fwl_cli.data.csv.delimited import open_delimited
+from fwl_cli.data.csv.encoding import as_utf8
+from fwl_cli.data.files.columnar import MOST_CELLS, open_arrow_stream, open_columnar
+from fwl_cli.data.files.inputs import find_files
+from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
+from fwl_cli.data.files.spool import Spool, store
+from fwl_cli.data.files.stack import Stack
+from fwl_cli.data.files.summary import refuse_labelled_summary
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Reading
+
+_TEXT_OPTIONS = {"text": ("separator", "decimal", "encoding"), "JSON": ("decimal", "encoding")}
+_OPTIONS = {**_TEXT_OPTIONS, "Excel": ("decimal", "sheet"), **dict.fromkeys(("Stata", "SPSS", "SAS"), ("encoding",))}
+_PACKAGES = (
+    rb"(?P<dta><stata_dta>|[\x68-\x73][\x01\x02]\x01)|(?P<sav>\$FL[23]@)|"
+    rb"(?P<sas7bdat>\0{12}\xc2\xea\x81\x60)|(?P<xport>HEADER RECORD\*{7}LIB)"
+)
+
+
+@contextmanager
+def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int = MOST_CELLS) -> Iterator[Stack]:
+    """`wanted` holds the names that the user mentioned, by which the header is found. `cells` bounds a part."""
+    if reading.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
+    with Spool() as spool:
+        with failures_of(file):
+            found = find_files(file)
+            stored = [(store(name, spool), partitions) for name, partitions in found.items()]
+            # Spark and Hive leave an empty file for a task that had no rows.
+            stored = [one for one in stored if one[0].size] or stored[:1]
+            files = [(_open(one, reading, wanted, spool, cells), partitions) for one, partitions in stored]
+        for sheet, _ in files:
+            _check(sheet, reading)
+        yield Stack(files[0][0].name if file in found else file, files, reading)
+
+
+def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
+    start = file.read(0, 32)
+    if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
+        return open_columnar(file, "Parquet", cells)
+    if start.startswith(b"ARROW1\0"):
+        return open_columnar(file, "Arrow")
+    if start.startswith(b"\xff\xff\xff\xff"):
+        return open_arrow_stream(file, spool)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from fwl_cli.data.files.excel import open_excel
+
+        return open_excel(file, reading, wanted, spool)
+    if (package := re.match(_PACKAGES, start)) and package.lastgroup:
+        from fwl_cli.data.files.stata import open_stata
+
+        return open_stata(file, package.lastgroup, reading.encoding, spool)
+    return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool, cells)
+
+
+def _open_text(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
+    if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', file.read(0, 1024)):
+        from fwl_cli.data.files.json_lines import array_as_lines, open_json_lines
+
+        return open_json_lines(array_as_lines(file, spool) if json[1] else file)
+    return open_delimited(file, reading.separator, wanted, cells)
+
+
+def _check(sheet: Sheet, reading: Reading) -> None:
+    if not sheet.columns:
+        raise InputError(f"{sheet.name} is empty.")
+    if len(sheet.columns) > MOST_COLUMNS:
+        raise InputError(f"{sheet.name} has more than {MOST_COLUMNS:,} columns, the limit.")
+    for option in ("separator", "decimal", "encoding", "sheet"):
+        if getattr(reading, option) is not None and option not in _OPTIONS.get(sheet.format, ()):
+            raise InputError(f"--{option} does not apply to {sheet.name}, which is {sheet.format}. Leave it out.")
+    refuse_labelled_summary(sheet)

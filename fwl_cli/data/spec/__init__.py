@@ -1,0 +1,1 @@
+"""From the options as typed to a model."""

@@ -1,0 +1,162 @@
+"""Give each column its role: from a request and a header to a model."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fwl_cli.data.spec.expressions import names_in, split_derive
+from fwl_cli.data.spec.names import Names
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Model, Request, Term, term_name, union
+
+EVERY_OTHER = "..."
+MOST_CLUSTERS = 6
+# What pandas and Arrow call a row index that had no name.
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Roles:
+    model: Model
+    mentions: Mapping[str, Mapping[str, str]]  # for each SQL text, its names as typed and as the file spells them
+
+    def roots(self, name: str) -> set[str]:
+        """The column, and every column that it is derived from."""
+        sql = self.model.derive.get(name)
+        return {name}.union(*(self.roots(parent) for parent in (self.mentions[sql].values() if sql else ())))
+
+
+def mentioned(request: Request) -> set[str]:
+    """Every piece of the request that may be a column's name, for finding the header."""
+    r = request
+    lists = (r.y, r.treat, r.controls, r.categorical, r.absorb, r.instruments, r.cluster, r.by)
+    typed = {*union(lists), *(name for name in (r.weights, r.freq_weights, r.time, r.panel) if name)}
+    return typed.union(
+        *(re.split("[,:]", item) for item in typed),
+        *(names_in(sql, "--where") for sql in r.where),
+        *(names_in(split_derive(text)[1], "--derive") for text in r.derive),
+    )
+
+
+def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
+    names = Names(header, file)
+    derive, mentions = {}, {}
+    for name, sql in map(split_derive, request.derive):
+        mentions[sql] = {typed: names.column(typed, "--derive") for typed in names_in(sql, "--derive")}
+        names.add(name)
+        derive[name] = sql
+    for sql in request.where:
+        mentions[sql] = {typed: names.column(typed, "--where") for typed in names_in(sql, "--where")}
+    named = [item for item in request.controls if item != EVERY_OTHER]
+    roles = Roles(_model(replace(request, controls=tuple(named)), names, derive), mentions)
+    if EVERY_OTHER in request.controls:
+        controls = roles.model.controls + _every_other(roles, names)
+        roles = replace(roles, model=replace(roles.model, controls=controls))
+    _check_roles(roles.model)
+    _check_modifiers(roles.model)
+    return roles
+
+
+def _model(request: Request, names: Names, derive: Mapping[str, str]) -> Model:
+    def single(typed: str | None, option: str) -> str | None:
+        return None if typed is None else names.column(typed, option)
+
+    return Model(
+        y=names.columns(request.y, "--y"),
+        treat=names.terms(request.treat, "--treat"),
+        controls=names.terms(request.controls, "--controls"),
+        categorical=names.columns(request.categorical, "--categorical"),
+        numeric=names.columns(request.numeric, "--numeric"),
+        reference=_references(request.reference, names),
+        absorb=names.terms(request.absorb, "--absorb"),
+        keep_singletons=request.keep_singletons,
+        instruments=names.terms(request.instruments, "--instruments"),
+        weights=single(request.weights, "--weights"),
+        freq_weights=single(request.freq_weights, "--freq-weights"),
+        se=request.se,
+        time=single(request.time, "--time"),
+        lags=request.lags,
+        panel=single(request.panel, "--panel"),
+        cluster=names.terms(request.cluster, "--cluster"),
+        where=request.where,
+        derive=derive,
+        by=names.columns(request.by, "--by"),
+        extra_df=request.extra_df,
+        no_intercept=request.no_intercept,
+        show_controls=request.show_controls,
+        level=request.level,
+        df=request.df,
+        test=request.test,
+    )
+
+
+def _references(typed: Iterable[str], names: Names) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in typed:
+        for name, level in _reference_pairs(item, names):
+            if found.setdefault(name, level) != level:
+                raise InputError(f"--reference gives '{name}' two levels, '{found[name]}' and '{level}'. Choose one.")
+    return found
+
+
+def _reference_pairs(item: str, names: Names) -> list[tuple[str, str]]:
+    """Names and levels may hold commas and equals signs, so only a real column before `=` starts a pair."""
+    cuts = [mark.start() for mark in re.finditer("=", item)]
+    if not cuts:
+        raise InputError(f"--reference '{item}' names no level. Write it as COL=LEVEL.")
+    cut = next((cut for cut in cuts if names.find(item[:cut], "--reference")), cuts[0])
+    name, level = names.column(item[:cut], "--reference"), item[cut + 1 :]
+    for later in re.finditer(",([^,=]+)=", level):
+        if names.find(later[1], "--reference"):
+            return [(name, level[: later.start()].strip()), *_reference_pairs(level[later.start() + 1 :], names)]
+    return [(name, level.strip())]
+
+
+def _every_other(roles: Roles, names: Names) -> tuple[Term, ...]:
+    model = roles.model
+    # A column in an interaction among the controls still enters on its own.
+    alone = tuple(term for term in model.controls if len(term) == 1)
+    taken = set(replace(model, controls=alone).columns)
+    # Holding fixed the source of the outcome or of a treatment would hold them fixed too.
+    own = set(union((model.y, *model.treat, *model.instruments)))
+    sources = set().union(*map(roles.roots, own))
+    return tuple(
+        (names.once(name, "--controls ..."),)
+        for name in names.counts
+        if name not in taken and not roles.roots(name) & sources and not _UNNAMED.fullmatch(name)
+    )
+
+
+def _check_roles(model: Model) -> None:
+    others = {"--treat": model.treat, "--controls": model.controls, "--instruments": model.instruments}
+    for option, terms in (others | {"--absorb": model.absorb, "--categorical": (model.categorical,)}).items():
+        if both := [name for name in union(terms) if name in model.y]:
+            raise InputError(f"'{both[0]}' is an outcome, and is also in {option}. Remove it from one of them.")
+    for treatment in model.treat:
+        for control in model.controls:
+            if set(treatment) == set(control):
+                raise InputError(f"'{term_name(control)}' is in both --treat and --controls. Remove it from one.")
+            if set(treatment) < set(control):
+                raise InputError(
+                    f"The control '{term_name(control)}' holds the treatment '{term_name(treatment)}', so it is "
+                    "part of the treatment's effect. Move it to --treat."
+                )
+    for option, terms in (("--treat", model.treat), ("--controls", model.controls)):
+        if twice := [term for term in model.instruments if set(term) in map(set, terms)]:
+            raise InputError(
+                f"'{term_name(twice[0])}' is in both --instruments and {option}. An exogenous regressor belongs in "
+                "--controls alone, where it instruments itself."
+            )
+
+
+def _check_modifiers(model: Model) -> None:
+    for name in model.categorical:
+        if name == model.weight_column or name not in model.columns:
+            raise InputError(f"--categorical names '{name}', which is no regressor. Add it to --controls or --treat.")
+    for name in model.reference:
+        if name not in union(model.regressors):
+            raise InputError(f"--reference names '{name}', which is not in --treat, --controls or --instruments.")
+    if model.time and model.time == model.panel:
+        raise InputError(f"--time and --panel both name '{model.time}'. The panel is the unit that is followed.")
+    if len(model.cluster) > MOST_CLUSTERS:
+        raise InputError(f"--cluster names {len(model.cluster)} columns; the limit is {MOST_CLUSTERS}.")

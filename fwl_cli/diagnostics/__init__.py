@@ -1,1 +1,0 @@
-"""Explanations and checks built on a fit."""

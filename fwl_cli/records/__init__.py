@@ -1,0 +1,1 @@
+"""Frozen plain data: what is asked and what is answered."""

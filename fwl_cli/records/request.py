@@ -1,0 +1,164 @@
+"""What is asked: the options as typed, and as resolved."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Literal
+
+from fwl_cli.errors import InputError
+
+INTERCEPT = "(Intercept)"
+
+SeChoice = Literal["iid", "hc0", "hc1", "hc2", "hc3", "nw"]
+SeType = SeChoice | Literal["cluster"]
+DfRule = Literal["effective", "conventional"]
+Value = str | int | float | bool
+Term = tuple[str, ...]
+"""One column, or the columns of an interaction."""
+Progress = Callable[[str, int, int], None]
+"""Told a stage's name, the batches done and the batches in all."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says about the file. `None` leaves it to the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    na: tuple[str, ...] | None = None
+    sheet: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    lines: str | None = None  # A-B
+    no_header: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options as typed. Column lists still hold their commas, globs and `...`."""
+
+    file: str
+    y: tuple[str, ...] = ()
+    treat: tuple[str, ...] = ()
+    controls: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    reference: tuple[str, ...] = ()
+    absorb: tuple[str, ...] = ()
+    keep_singletons: bool = False
+    instruments: tuple[str, ...] = ()
+    weights: str | None = None
+    freq_weights: str | None = None
+    se: SeChoice | None = None
+    time: str | None = None
+    lags: int | None = None
+    panel: str | None = None
+    cluster: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    derive: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    extra_df: int = 0
+    no_intercept: bool = False
+    show_controls: bool = False
+    level: float = 0.95
+    df: DfRule = "effective"
+    test: tuple[str, ...] = ()
+    reading: Reading = Reading()
+    memory: int | None = None  # bytes
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """The options as resolved: every name is a column, spelt as the file spells it."""
+
+    y: tuple[str, ...]
+    treat: tuple[Term, ...] = ()
+    controls: tuple[Term, ...] = ()
+    categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    reference: Mapping[str, str] = field(default_factory=dict)
+    absorb: tuple[Term, ...] = ()
+    keep_singletons: bool = False
+    instruments: tuple[Term, ...] = ()
+    weights: str | None = None
+    freq_weights: str | None = None
+    se: SeChoice | None = None  # None: not chosen
+    time: str | None = None
+    lags: int | None = None
+    panel: str | None = None
+    cluster: tuple[Term, ...] = ()
+    where: tuple[str, ...] = ()
+    derive: Mapping[str, str] = field(default_factory=dict)  # name to SQL, in order
+    by: tuple[str, ...] = ()
+    extra_df: int = 0
+    no_intercept: bool = False
+    show_controls: bool = False
+    level: float = 0.95
+    df: DfRule = "effective"
+    test: tuple[str, ...] = ()
+
+    @property
+    def se_type(self) -> SeType:
+        return "cluster" if self.cluster else self.se or "iid"
+
+    @cached_property
+    def regressors(self) -> tuple[Term, ...]:
+        return self.treat + self.controls + self.instruments
+
+    @property
+    def weight_column(self) -> str | None:
+        return self.weights or self.freq_weights
+
+    @cached_property
+    def periods(self) -> Term:
+        """The columns that place a row in time, for Newey–West."""
+        return tuple(name for name in (self.panel, self.time) if name)
+
+    @property
+    def grouping_columns(self) -> tuple[str, ...]:
+        """The columns that sort rows into levels, whatever their type."""
+        return union((*self.absorb, *self.cluster, self.periods, self.by))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that has a role."""
+        weights = (self.weight_column,) if self.weight_column else ()
+        return union((self.y, *self.regressors, weights, self.grouping_columns))
+
+    @cached_property
+    def cluster_crossings(self) -> tuple[tuple[int, Term], ...]:
+        """Each intersection of clusters, with its sign in the sum of Cameron, Gelbach and Miller (2011)."""
+        return tuple(
+            ((-1) ** (size + 1), union(chosen))
+            for size in range(1, len(self.cluster) + 1)
+            for chosen in combinations(self.cluster, size)
+        )
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Memory in bytes, and the threads that fit in it."""
+
+    cap: int  # for the whole process
+    free: int  # what the libraries and the batches in flight leave of it
+    threads: int
+
+    def require(self, needed: int, what: str) -> None:
+        if needed > self.free:
+            # With a margin, since a larger cap starts more threads.
+            megabytes = (self.cap + needed - self.free) * 5 // 4 // 2**20
+            raise InputError(
+                f"{what} needs about {megabytes:,} MB of memory, and may use {self.cap // 2**20:,} MB. "
+                f"Allow more with --memory {megabytes}M, if the machine has it."
+            )
+
+
+def union(terms: Iterable[Iterable[str]]) -> Term:
+    """The names in any of `terms`, each once, in order."""
+    return tuple(dict.fromkeys(name for term in terms for name in term))
+
+
+def term_name(term: Term) -> str:
+    return ":".join(term)

@@ -1,0 +1,149 @@
+"""What is answered."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fwl_cli.records.request import Model, SeType, Value
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`t` and `p` are undefined where the fit is exact and the SE is zero.
+
+    `df`, `p` and the interval are undefined where the term rests on one cluster or row.
+    """
+
+    coef: float
+    se: float
+    t: float | None
+    p: float | None
+    ci_low: float | None
+    ci_high: float | None
+    df: float | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class FwlEstimate(Estimate):
+    naive_se: float | None
+    vif: float | None
+    partial_r2: float | None
+
+
+@dataclass(frozen=True)
+class WaldTest:
+    """That all of `terms` are zero. Undefined where their variance matrix is singular."""
+
+    terms: tuple[str, ...]
+    f: float | None
+    p: float | None
+    df: float | None = None  # of the denominator
+    thin: tuple[str, ...] = ()  # the terms that lower `df`, or leave `p` undefined
+
+
+@dataclass(frozen=True)
+class FirstStage:
+    f: float | None
+    anderson_rubin: tuple[tuple[float | None, float | None], ...] | None = None
+    """The confidence set as one or two intervals, where a `None` end is unbounded."""
+
+
+@dataclass(frozen=True)
+class DroppedRows:
+    filtered: int = 0
+    missing: int = 0
+    zero_weight: int = 0
+    singleton: int = 0
+
+
+@dataclass(frozen=True)
+class ColumnUse:
+    """How a treatment, control or instrument, as the user named it, entered the model."""
+
+    kind: Literal["number", "category", "slopes"]  # slopes: a number interacted with a category
+    levels: int | None = None
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    levels: int
+    parameters: int  # counted in K, beyond the constant
+    nested: bool  # in a cluster, and so left out of the cluster correction
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning. Its code is stable; its message is not."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Thin:
+    """Why a term has fewer degrees of freedom than the fit."""
+
+    effective: float  # G*, the number of clusters or rows that carry it
+    unit: str  # "rows", or the name of the cluster
+    conventional_p: float | None
+    rests_on: str | None = None  # where G* is below 1.5: "state = Florida", or "row 17"
+
+
+@dataclass(frozen=True)
+class Arm:
+    n: int
+    mean: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    outcome: str
+    group: Mapping[str, Value] | None
+    n: int
+    parameters: int
+    cluster_parameters: int | None  # K in the cluster correction
+    df: int
+    dropped_rows: DroppedRows
+    missing_by_column: Mapping[str, int]
+    dropped_controls: Mapping[str, str]  # term to reason, such as "absorbed by the fixed effects"
+    treatments: Mapping[str, ColumnUse]
+    controls: Mapping[str, ColumnUse]
+    absorbed: Mapping[str, Absorbed]
+    se_type: SeType
+    clusters: Mapping[str, int]
+    raw: Mapping[str, Estimate]
+    ols: Mapping[str, Estimate]  # the treatments, then with --show-controls the controls
+    fwl: Mapping[str, FwlEstimate]
+    vcov: Mapping[str, Mapping[str, float]]
+    joint: WaldTest
+    tests: Mapping[str, WaldTest]  # by --test pattern
+    first_stage: Mapping[str, FirstStage] | None
+    agree: bool
+    difference: float  # the largest gap between the methods, as a share of max(|coef|, SE)
+    r2: float | None
+    within_r2: float | None  # None without --absorb
+    timings: Mapping[str, float]
+    """Seconds. Shared: read, sums, effects, residuals. Own: ols, fwl_step1, fwl_step2, fwl_step3, and their sum fwl."""
+    warnings: tuple[Caution, ...]
+    estimate: Mapping[str, Estimate] = field(default_factory=dict)  # the answer
+    thin: Mapping[str, Thin] = field(default_factory=dict)  # the terms whose `df` is not the conventional one
+    outcome_mean: float | None = None
+    arms: Mapping[str, Arm] | None = None  # by level, for one binary or categorical treatment
+    shared_partialling: bool = False  # full OLS used FWL's partialling out, so that `orthogonality` is the check
+    orthogonality: float | None = None  # the residuals' largest projection on a control or factor, over their norm
+
+
+@dataclass(frozen=True)
+class Failure:
+    outcome: str
+    group: Mapping[str, Value] | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Model
+    fits: tuple[Fit, ...]
+    failures: tuple[Failure, ...]
+    notes: tuple[Caution, ...] = ()  # what was read, left out or chosen for the user

@@ -1,0 +1,1 @@
+"""Blocks and records as text, JSON, CSV, Markdown, LaTeX or JUnit."""

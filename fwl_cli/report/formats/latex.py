@@ -1,0 +1,50 @@
+"""Blocks as a LaTeX fragment that needs only booktabs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from fwl_cli.report.formats import escape
+from fwl_cli.report.layout import Block, Grid, Line, Row
+
+_ROWS_A_PAGE = 40  # A tabular cannot break across pages.
+_FIGURE = re.compile(r"(?<![^ (])(<?-?\d+(?:\.\d+)?)(?:e([+-]\d+))?(\**)(?![^ )])")
+
+
+def to_latex(blocks: Sequence[Block]) -> str:
+    parts = ["\n\n".join(_tabulars(block)) if isinstance(block, Grid) else _prose(block) for block in blocks if block]
+    return "% Needs \\usepackage{booktabs}\n" + "\n\n\\smallskip\n".join(parts) + "\n"
+
+
+def _prose(lines: Sequence[Line]) -> str:
+    return "\n".join(rf"{{\footnotesize\noindent {escape.latex(line.text)}\par}}" for line in lines)
+
+
+def _tabulars(grid: Grid) -> Iterator[str]:
+    count = len(grid.header[0].cells)
+    for start in range(0, len(grid.body), _ROWS_A_PAGE):
+        is_last = start + _ROWS_A_PAGE >= len(grid.body)
+        lines = [rf"\noindent\begin{{tabular}}{{l{grid.flush[0] * count}}}", r"\toprule"]
+        lines += [_join([escape.latex(cell) for cell in (row.label, *row.cells)]) for row in grid.header]
+        for part in filter(None, (grid.body[start : start + _ROWS_A_PAGE], grid.footer if is_last else ())):
+            lines += [r"\midrule", *(_row(row, count) for row in part)]
+        yield "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _row(row: Row, count: int) -> str:
+    if not row.cells:
+        return _join([rf"\multicolumn{{{count + 1}}}{{l}}{{\textit{{{escape.latex(row.label)}}}}}"])
+    return _join([escape.latex(row.label), *map(_cell, row.cells)])
+
+
+def _join(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _cell(text: str) -> str:
+    """Figures go in maths mode, for a true minus sign and raised powers and stars."""
+    pieces = _FIGURE.split(text.strip().replace("-∞", "−∞"))
+    cell = escape.latex(pieces[0])
+    for number, power, stars, after in zip(*(pieces[index::4] for index in range(1, 5)), strict=True):
+        number += rf" \times 10^{{{int(power)}}}" if power else ""
+        cell += f"${number}$" + (rf"\rlap{{$^{{{stars}}}$}}" if stars else "") + escape.latex(after)
+    return cell

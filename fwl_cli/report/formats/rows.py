@@ -1,0 +1,92 @@
+"""A result as flat rows, one for each outcome, group and term: what CSV prints and `check` judges."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from fwl_cli.records.request import Model, Value
+from fwl_cli.records.result import Fit, Result
+from fwl_cli.report.formats.escape import spreadsheet
+from fwl_cli.report.views.notices import group_label, value_text
+
+Record = dict[str, Value | None]
+
+TERM_COLUMNS: dict[str, type] = {"term": str} | dict.fromkeys(
+    ("coef", "se", "t", "p", "ci_low", "ci_high", "naive_se", "vif", "partial_r2", "raw_coef", "first_stage_f"), float
+)
+COLUMNS: dict[str, type] = {
+    **{"outcome": str, "group": str},
+    **TERM_COLUMNS,
+    **{"n": int, "parameters": int, "df": int, "se_type": str, "clusters": int},
+    **{"joint_f": float, "joint_p": float, "agree": bool, "r2": float, "within_r2": float},
+    **{"filtered": int, "missing": int, "zero_weight": int, "singleton": int, "dropped_share": float},
+    "warnings": str,
+}
+"""The columns that every result has. `--test` and `--by` add theirs after these."""
+
+
+def column_names(model: Model) -> list[str]:
+    return [*COLUMNS, *_test_names(model), *_group_names(model)]
+
+
+def _test_names(model: Model) -> list[str]:
+    numbers = range(1, len(dict.fromkeys(model.test)) + 1)
+    return [f"test{number if number > 1 else ''}_{figure}" for number in numbers for figure in "fp"]
+
+
+def _group_names(model: Model) -> list[str]:
+    return [f"group_{column}" for column in model.by]
+
+
+def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
+    shared = dict.fromkeys(COLUMNS) | _fit_figures(model, fit)
+    for term, full in fit.ols.items():
+        raw, stage = fit.raw.get(term), (fit.first_stage or {}).get(term)
+        own = {"term": term, "raw_coef": raw.coef if raw else None, "first_stage_f": stage.f if stage else None}
+        row = shared | vars(fit.fwl.get(term, full)) | own
+        yield {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
+
+
+def _fit_figures(model: Model, fit: Fit) -> Record:
+    dropped = fit.dropped_rows
+    # The filter chooses the population, so what it removes is no loss from it.
+    lost = dropped.missing + dropped.zero_weight + dropped.singleton
+    tests = [fit.tests.get(pattern) for pattern in dict.fromkeys(model.test)]
+    test_figures = [value for test in tests for value in ((test.f, test.p) if test else (None, None))]
+    return {
+        "outcome": fit.outcome,
+        "group": group_label(fit.group),
+        "n": fit.n,
+        "parameters": fit.parameters,
+        "df": fit.df,
+        "se_type": fit.se_type,
+        "clusters": min(fit.clusters.values(), default=None),
+        "joint_f": fit.joint.f,
+        "joint_p": fit.joint.p,
+        "agree": fit.agree,
+        "r2": fit.r2,
+        "within_r2": fit.within_r2,
+        **vars(dropped),
+        "dropped_share": lost / (fit.n + lost),
+        "warnings": " ".join(dict.fromkeys(warning.code for warning in fit.warnings)),
+        **dict(zip(_test_names(model), test_figures, strict=True)),
+        **dict(zip(_group_names(model), [(fit.group or {}).get(column) for column in model.by], strict=True)),
+    }
+
+
+def to_csv(result: Result) -> str:
+    return csv_text(column_names(result.model), (row for fit in result.fits for row in fit_rows(result.model, fit)))
+
+
+def csv_text(names: Sequence[str], records: Iterable[Mapping[str, Value | None]]) -> str:
+    """A name that a record lacks is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_cells(names))
+    writer.writerows(_cells([record.get(name) for name in names]) for record in records)
+    return text.getvalue()
+
+
+def _cells(values: Sequence[Value | None]) -> list[Value | None]:
+    return [spreadsheet(value_text(value)) if isinstance(value, str | bool) else value for value in values]

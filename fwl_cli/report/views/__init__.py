@@ -1,0 +1,1 @@
+"""Records as blocks of words and figures."""

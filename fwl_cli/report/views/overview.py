@@ -1,0 +1,115 @@
+"""Many fits at a glance: for each term, one row a fit."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fwl_cli.records.result import Estimate, Fit, Result
+from fwl_cli.report.figures import (
+    counted,
+    estimate_cells,
+    estimate_header,
+    last_place,
+    p_value,
+    percent,
+    share,
+    statistic,
+)
+from fwl_cli.report.layout import Block, Grid, Line, Row
+from fwl_cli.report.views import phrases
+from fwl_cli.report.views.notices import fit_label, value_text
+
+
+def overview(result: Result) -> list[Block]:
+    blocks: list[Block] = [list(_heading(result)), _estimates(result)]
+    if details := _details(result):
+        blocks.append(details)
+    agree = all(fit.agree for fit in result.fits)
+    difference = max(fit.difference for fit in result.fits)
+    verdict = "agree in every fit" if agree else "DISAGREE in some fits"
+    text = f"The figures are FWL's. The methods {verdict} (relative difference {difference:.1g})."
+    return [*blocks, [Line(text, "good" if agree else "bad")]]
+
+
+def _heading(result: Result) -> Iterator[Line]:
+    model, fits = result.model, result.fits
+    by = f", by {phrases.listed(model.by)}" if model.by else ""
+    yield Line(phrases.title(model, model.y, fits) + by, "strong")
+    failed = f", and {len(result.failures):,} not estimable" if result.failures else ""
+    yield Line(
+        phrases.joined(
+            counted(len(fits), "fit") + failed,
+            phrases.weighting(model),
+            phrases.errors(model, fits),
+            phrases.span([fit.df for fit in fits], "df").removesuffix("s"),
+        )
+    )
+    by_outcome: defaultdict[str, list[Fit]] = defaultdict(list)
+    for fit in fits:
+        by_outcome[fit.outcome].append(fit)
+    outcomes: defaultdict[str, list[str]] = defaultdict(list)
+    for outcome, own in by_outcome.items():
+        sample = [f"{counted(sum(fit.n for fit in own), 'row')} used", phrases.dropped_rows(own)]
+        outcomes[", ".join(filter(None, sample))].append(outcome)
+    for sample_text, names in outcomes.items():
+        yield Line(f"{phrases.listed(names)}: {sample_text}" if len(outcomes) > 1 else sample_text)
+    yield from map(Line, phrases.dropped_terms(fits))
+
+
+def _estimates(result: Result) -> Grid:
+    model = result.model
+    sections: defaultdict[tuple[bool, str, str], list[Fit]] = defaultdict(list)
+    for fit in result.fits:
+        for term in fit.ols:
+            sections[term not in fit.fwl, fit.outcome if model.by else "", term].append(fit)
+    ordered = sorted(sections.items(), key=lambda section: section[0][0])
+    estimates: list[tuple[Estimate, int]] = []
+    for (_, _, term), fits in ordered:
+        own = [fit.fwl.get(term) or fit.ols[term] for fit in fits]
+        estimates += zip(own, _places(own, share_a_unit=bool(model.by)), strict=True)
+    cells = iter(estimate_cells(estimates))
+    is_headed = len(sections) > 1 or list(result.fits[0].fwl) != list(result.fits[0].treatments)
+    rows = []
+    for (is_control, outcome, term), fits in ordered:
+        if is_headed:
+            heading = f"{outcome} on {term}" if outcome else term
+            rows.append(Row(heading + (" (control)" if is_control else ""), tone="strong"))
+        rows += [Row(_label(fit), [*next(cells), f"{fit.n:,}"]) for fit in fits]
+    return Grid([Row(", ".join(model.by) or "outcome", [*estimate_header(model.level), "n"], "strong")], rows)
+
+
+def _places(estimates: Sequence[Estimate], share_a_unit: bool) -> list[int]:
+    """Estimates in one unit share their decimals, where that gains or loses at most a digit."""
+    places = [last_place([each]) for each in estimates]
+    usual = sorted(places)[len(places) // 2]
+    return [usual if share_a_unit and abs(place - usual) <= 1 else place for place in places]
+
+
+def _label(fit: Fit) -> str:
+    return ", ".join(map(value_text, fit.group.values())) if fit.group else fit.outcome
+
+
+def _details(result: Result) -> Grid | None:
+    """The figures that only some models have."""
+    cells = [dict(_detail_cells(fit, result.model.level)) for fit in result.fits]
+    header: Sequence[str] = list({name: None for row in cells for name in row})
+    rows = [
+        Row(fit_label(result, fit), [row.get(name, "") for name in header])
+        for fit, row in zip(result.fits, cells, strict=True)
+    ]
+    return Grid([Row("fit", header, "strong")], rows) if header else None
+
+
+def _detail_cells(fit: Fit, level: float) -> Iterator[tuple[str, str]]:
+    tests = ({"joint": fit.joint} if len(fit.fwl) > 1 else {}) | {f"'{key}'": test for key, test in fit.tests.items()}
+    for name, test in tests.items():
+        yield f"{name} F", statistic(test.f)
+        yield f"{name} p", p_value(test.p)
+    for term, stage in (fit.first_stage or {}).items():
+        yield f"first-stage F of {term}", statistic(stage.f)
+        if stage.anderson_rubin is not None:
+            yield f"Anderson–Rubin {percent(level)}", phrases.anderson_rubin(stage, last_place([fit.fwl[term]]))
+    for name, effect in fit.absorbed.items():
+        yield f"{name} levels", f"{effect.levels:,}"
+    if fit.absorbed:
+        yield "parameters", f"{fit.parameters:,}"
+        yield "within R²", share(fit.within_r2)

@@ -1,0 +1,145 @@
+"""A fit's model, sample and errors in words, for every layout."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from fwl_cli.records.request import Model, Term, term_name
+from fwl_cli.records.result import ColumnUse, FirstStage, Fit, WaldTest
+from fwl_cli.report.figures import counted, figure, p_value, statistic
+
+_MOST_NAMES = 8
+
+
+def listed(names: Iterable[str], most: int = _MOST_NAMES) -> str:
+    names = list(names)
+    return ", ".join(names) if len(names) <= most else f"{', '.join(names[: most - 2])} … {names[-1]}"
+
+
+def terms(items: Iterable[Term]) -> str:
+    return listed(map(term_name, items))
+
+
+def title(model: Model, outcomes: Sequence[str], fits: Sequence[Fit]) -> str:
+    """Says how each column was read, since a code taken for a number is a common mistake."""
+    text = f"{listed(outcomes)} on {listed(_uses([fit.treatments for fit in fits], references=True).values())}"
+    if model.instruments:
+        text += f", instrumented by {terms(model.instruments)}"
+    if controls := _controls(fits):
+        text += f", controlling for {controls}"
+    if model.absorb:
+        text += f", absorbing {terms(model.absorb)}"
+    return text + (", with no intercept" if model.no_intercept else "")
+
+
+def _controls(fits: Sequence[Fit]) -> str:
+    described = _uses([fit.controls for fit in fits], references=False)
+    numbers = [name for name, text in described.items() if text == name]
+    others = [text for name, text in described.items() if text != name]
+    parts = [listed(others, 24)] if others else []
+    if len(numbers) > _MOST_NAMES:
+        parts.append(f"{len(numbers):,} numbers ({listed(numbers, 4)})")
+    elif numbers:
+        parts.append(f"{listed(numbers)} ({'as a number' if len(numbers) == 1 else 'as numbers'})")
+    return " and ".join(parts)
+
+
+def _uses(by_fit: Sequence[Mapping[str, ColumnUse]], references: bool) -> dict[str, str]:
+    seen: defaultdict[str, list[ColumnUse]] = defaultdict(list)
+    for uses in by_fit:
+        for name, use in uses.items():
+            seen[name].append(use)
+    return {name: _use(name, uses, references) for name, uses in seen.items()}
+
+
+def _use(name: str, uses: Sequence[ColumnUse], references: bool) -> str:
+    levels = [use.levels for use in uses if use.levels is not None]
+    if uses[0].kind == "number" or not levels:
+        return name
+    text = ("slopes for " if uses[0].kind == "slopes" else "") + span(levels, "level")
+    omitted = dict.fromkeys(use.reference for use in uses if use.reference is not None)
+    if references and omitted:
+        text += f", against {listed(omitted)}" + (", by group" if len(omitted) > 1 else "")
+    return f"{name} ({text})"
+
+
+def span(counts: Sequence[int], noun: str) -> str:
+    least, most = min(counts), max(counts)
+    return counted(most, noun) if least == most else f"{least:,} to {counted(most, noun)}"
+
+
+def dropped_rows(fits: Sequence[Fit]) -> str:
+    """Such as '2 dropped (missing x, y)'; empty where every row was used."""
+    counts: Counter[str] = Counter()
+    columns: Counter[str] = Counter()
+    for fit in fits:
+        counts.update(vars(fit.dropped_rows))
+        columns.update(fit.missing_by_column)
+    gaps = [(name, count) for name, count in columns.most_common() if count]
+    is_all_together = all(count == counts["missing"] for _, count in gaps)
+    missing = listed(name if is_all_together else f"{name} in {count:,}" for name, count in gaps)
+    reasons = {
+        "filtered": "outside --where",
+        "missing": f"missing {missing or 'a value'}",
+        "zero_weight": "of zero weight",
+        "singleton": "alone in an absorbed level",
+    }
+    found = [(counts[key], reason) for key, reason in reasons.items() if counts[key]]
+    detail = "; ".join(reason if len(found) == 1 else f"{count:,} {reason}" for count, reason in found)
+    return f"{counts.total():,} dropped ({detail})" if found else ""
+
+
+def dropped_terms(fits: Sequence[Fit]) -> list[str]:
+    by_reason: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for fit in fits:
+        for term, reason in fit.dropped_controls.items():
+            by_reason[reason][term] += 1
+    lines = []
+    for reason, found in by_reason.items():
+        names = [term if count == len(fits) else f"{term} in {counted(count, 'fit')}" for term, count in found.items()]
+        how_many = f"{len(names):,} terms: " if len(names) > _MOST_NAMES else ""
+        lines.append(f"Dropped {how_many}{listed(names)} ({reason}).")
+    return lines
+
+
+def se_name(model: Model) -> str:
+    names = {"iid": "classical", "cluster": "clustered", "nw": "Newey–West"}
+    return names.get(model.se_type, model.se_type.upper())
+
+
+def errors(model: Model, fits: Sequence[Fit]) -> str:
+    if model.cluster:
+        ways = [f"{name} ({span([fit.clusters[name] for fit in fits], 'cluster')})" for name in fits[0].clusters]
+        return f"SE clustered by {' and '.join(ways)}"
+    if model.se_type == "nw":
+        within = f" within {model.panel}" if model.panel else ""
+        return f"Newey–West SE ({counted(model.lags or 0, 'lag')} of {model.time}{within})"
+    return f"{se_name(model)} SE"
+
+
+def weighting(model: Model) -> str:
+    if model.freq_weights:
+        return f"rows counted by {model.freq_weights}"
+    return f"weighted by {model.weights}" if model.weights else ""
+
+
+def extra_df(model: Model) -> str:
+    return f"{counted(model.extra_df, 'parameter')} partialled out before" if model.extra_df else ""
+
+
+def wald(test: WaldTest, df: int) -> str:
+    if test.f is None:
+        return "undefined, as their variance matrix is singular"
+    p = p_value(test.p)
+    return f"F({len(test.terms)}, {df}) = {statistic(test.f)}, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+
+
+def anderson_rubin(stage: FirstStage, place: int) -> str:
+    pieces = [
+        f"{'-∞' if low is None else figure(low, place)} to {'∞' if high is None else figure(high, place)}"
+        for low, high in stage.anderson_rubin or ()
+    ]
+    return " and ".join(pieces) or "empty"
+
+
+def joined(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
