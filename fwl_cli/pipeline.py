@@ -136,5 +136,6 @@ class Run:
         except NotEstimableError as error:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
         records = list(summarise(fitted, read_seconds))
-        fits = tuple(record for record in records if isinstance(record, Fit))
+        cautions = survey.loader.reader.cautions
+        fits = tuple(replace(r, warnings=(*r.warnings, *cautions)) for r in records if isinstance(r, Fit))
         return Outcome(fits, tuple(record for record in records if isinstance(record, Failure)), fitted, pool)

@@ -15,9 +15,10 @@ from fwl_cli.data.dataset.findings import Findings, inspect, refuse_tiny
 from fwl_cli.data.dataset.loading import Chunk, Loader, plan_loading
 from fwl_cli.data.execution.stream import Stream, Workers, reported
 from fwl_cli.data.files.protocol import Reader, Table
+from fwl_cli.data.spec.derived import derived_reader, stored_reader
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.errors import InputError
-from fwl_cli.records.request import Allowance, Progress, union
+from fwl_cli.records.request import Allowance, Progress
 
 BYTES_PER_VALUE = 120  # of a level table while it is merged and sorted
 
@@ -43,7 +44,7 @@ class Survey:
         """Read every part. Returns each one's evidence on the types, and its faults."""
         parts, evidence, faults = self.table.parts, [], []
         gatherings = {name: Gathering(unite_values) for name in self.loader.factors}
-        if self.loader.condition is None and self.table.estimated_rows * self.row_bytes > 1.2 * memory.free:
+        if not self.loader.model.where and self.table.estimated_rows * self.row_bytes > 1.2 * memory.free:
             self.chunks = None
         reports = self.workers.map(partial(inspect, self.loader, self.chunks is not None), parts)
         for report in reported(reports, "reading", len(parts), self.progress):
@@ -85,36 +86,22 @@ def take_survey(
     table: Table, roles: Roles, workers: Workers, memory: Allowance, progress: Progress | None, *, hold: bool
 ) -> Survey:
     """A late cell that changes a column's type starts the read again."""
-    reader = _first_guess(table, roles)
+    stored = stored_reader(table, [roles])
+    try:
+        reader = derived_reader(stored, roles)
+    except InputError:
+        # The guess at a column's type may be at fault, or a typo in the file that the reader can name.
+        reader = derived_reader(stored.settle(list(workers.map(partial(_evidence, stored), table.parts))), roles)
     while True:
-        try:
-            loader = plan_loading(reader, roles)
-        except InputError:
-            # The guess at a column's type may be at fault, or a typo in the file that the reader can name.
-            settled = reader.settle(list(workers.map(partial(_evidence, reader), table.parts)))
-            if settled is reader:
-                raise
-        else:
-            survey = Survey(table, loader, workers, progress, chunks=[] if hold else None)
-            evidence, faults = survey.read(memory)
-            settled = reader.settle(evidence)
-            if settled is reader:
-                refuse_faults(faults, table, loader)
-                refuse_tiny(survey.findings)
-                return survey
-            del survey
+        survey = Survey(table, plan_loading(reader), workers, progress, chunks=[] if hold else None)
+        evidence, faults = survey.read(memory)
+        settled = reader.settle(evidence)
+        if settled is reader:
+            refuse_faults(faults, table, survey.loader)
+            refuse_tiny(survey.findings)
+            return survey
+        del survey
         reader = settled
-
-
-def _first_guess(table: Table, roles: Roles) -> Reader:
-    model = roles.model
-    used = union((model.columns, *(names.values() for names in roles.mentions.values())))
-    as_numbers = {*union(model.regressors), *model.y, model.weight_column, model.time} - set(model.categorical)
-    strictly_numbers = {*model.y, *(name for name in (model.weight_column, model.time) if name)}
-    stored = [name for name in used if name not in model.derive]
-    if not stored:
-        raise InputError(f"The model uses no column of {table.name}.")
-    return table.reader(stored, categories=set(model.columns) - as_numbers, outcomes=strictly_numbers)
 
 
 def _evidence(reader: Reader, part: Any) -> Any:
