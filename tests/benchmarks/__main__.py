@@ -10,20 +10,26 @@ from functools import partial
 from pathlib import Path
 
 from tests.benchmarks import workloads
-from tests.benchmarks.contenders import HOME, REQUIREMENTS, find_peers
+from tests.benchmarks.contenders import HOME, find_peers
 from tests.benchmarks.processes import BenchmarkError
 from tests.benchmarks.suites import Bench, measure_all
 
-SUITES = {
-    "headline": workloads.HEADLINE,
-    "shapes": workloads.SHAPES,
-    "ratios": workloads.RATIOS,
-    "huge": workloads.HUGE,
-    **{
-        f"sweep-{size}": {f"{size} {name}": run for name, run in workloads.sweep(rows).items()}
-        for size, rows in workloads.SWEEP_ROWS.items()
-    },
-}
+RACES = ("headline", "features", "shapes", "random")
+
+
+def suites(seed):
+    return {
+        "headline": workloads.HEADLINE,
+        "features": workloads.FEATURES,
+        "shapes": workloads.SHAPES,
+        "ratios": workloads.RATIOS,
+        "random": workloads.drawn(seed),
+        "huge": workloads.HUGE,
+        **{
+            f"sweep-{size}": {f"{size} {name}": run for name, run in workloads.sweep(rows).items()}
+            for size, rows in workloads.SWEEP_ROWS.items()
+        },
+    }
 
 
 def parse_arguments():
@@ -31,24 +37,26 @@ def parse_arguments():
     parser.add_argument(
         "names",
         nargs="*",
-        default=["headline", "shapes", "ratios"],
-        help=f"suites ({', '.join(SUITES)}), workloads or globs; by default the first three suites",
+        default=["headline", "features", "shapes", "ratios"],
+        help=f"suites ({', '.join(suites(0))}), workloads or globs; by default the first four suites",
     )
     parser.add_argument("--list", action="store_true", help="list the workloads")
+    parser.add_argument("--seed", type=int, default=0, help="draws the shapes of the random suite; default 0")
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 100), metavar="N", help="rounds; default 3")
     parser.add_argument("--no-warm-up", action="store_true", help="skip the untimed first round")
     parser.add_argument(
         "--peers",
         nargs="+",
-        choices=[*REQUIREMENTS, "fixest"],
-        help="fereg always runs; by default so does fixest, if R has it",
+        default=[],
+        choices=["fereg", "fixest", "pyfixest", "statsmodels"],
+        help="race these too, beside each workload's own peer",
     )
     parser.add_argument("--peer-python", type=Path, metavar="PATH", help="a Python that already has the peers")
-    parser.add_argument("--rscript", default="Rscript", metavar="PATH", help="the Rscript that has fixest")
+    parser.add_argument("--rscript", metavar="PATH", help="by default that of .bench/r, or else the one on PATH")
     return parser.parse_args()
 
 
-def select(patterns):
+def select(available, patterns):
     def matching(wanted):
         found = {
             suite: {
@@ -56,7 +64,7 @@ def select(patterns):
                 for name, each in members.items()
                 if any(fnmatchcase(suite, p) or fnmatchcase(name, p) for p in wanted)
             }
-            for suite, members in SUITES.items()
+            for suite, members in available.items()
         }
         return {suite: members for suite, members in found.items() if members}
 
@@ -66,32 +74,34 @@ def select(patterns):
 
 
 def print_table(title, rows):
-    if rows:
-        lines = [rows[0].keys(), ["---"] + ["---:"] * (len(rows[0]) - 1), *(row.values() for row in rows)]
-        print(f"\n### {title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True)
+    columns = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
+    cells = ([row.get(column, "") for column in columns] for row in rows)
+    lines = [columns, ["---"] + ["---:"] * (len(columns) - 1), *cells]
+    print(f"\n### {title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True)
 
 
 def run_suites(chosen, bench, arguments):
     """Print each suite's table, and return what failed."""
-    failures, peers = [], None
+    failures, peers = [], find_peers(arguments.peers, arguments.peer_python, arguments.rscript)
     for suite, members in chosen.items():
-        if suite in ("headline", "shapes"):
-            peers = peers or find_peers(arguments.peers, arguments.peer_python, arguments.rscript)
+        if suite in RACES:
             rows = measure_all(members, partial(bench.race, peers=peers), failures)
         elif suite in ("ratios", "huge"):
             rows = measure_all(members, bench.ratio, failures)
         else:
-            rows = sorted(measure_all(members, bench.distance, failures), key=lambda row: -row["times the floor"])
+            rows = measure_all(members, bench.distance, failures)
+            rows.sort(key=lambda row: -row.get("times the floor", 0))
         print_table(suite, rows)
     return failures
 
 
 def main():
     arguments = parse_arguments()
+    available = suites(arguments.seed)
     if arguments.list:
-        print(*(f"{suite}: {name}" for suite, members in SUITES.items() for name in members), sep="\n")
+        print(*(f"{suite}: {name}" for suite, members in available.items() for name in members), sep="\n")
         return
-    chosen = select(arguments.names)
+    chosen = select(available, arguments.names)
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     print(f"{machine}. Medians of {arguments.repeats} rounds, with peak resident memory.")
     HOME.mkdir(exist_ok=True)

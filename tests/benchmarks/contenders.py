@@ -14,7 +14,12 @@ ROOT = Path(__file__).parents[2]
 HOME = ROOT / ".bench"
 SCRIPTS = Path(__file__).with_name("scripts")
 FWL = Path(sys.executable).with_name("fwl")
-REQUIREMENTS = {"fereg": "fereg==0.4.1", "pyfixest": "pyfixest==0.60.0", "statsmodels": "statsmodels"}
+REQUIREMENTS = {
+    "fereg": ["fereg==0.4.1"],
+    "pyfixest": ["pyfixest==0.60.0"],
+    "statsmodels": ["statsmodels"],
+    "doubleml": ["doubleml", "lightgbm"],
+}
 
 
 def data_path(name):
@@ -40,7 +45,7 @@ def fwl(spec, scratch):
         saved.write_text(run(fwl(Run(spec.model, extra=("--format", "json")), scratch)).output)
         return Process([FWL, "table", saved, saved])
     path = data_file(spec.model.file)
-    model = [] if spec.command == "columns" else ["--y", *spec.y, *spec.model.options()]
+    model = [] if spec.command == "columns" else spec.model.options()
     arguments = [FWL, spec.command, "-" if spec.piped else path, *model, *extra]
     return Process(arguments, path if spec.piped else None, keep_output=spec.command == "fit")
 
@@ -55,41 +60,53 @@ def plain_copy(model, scratch):
 
 @dataclass(frozen=True)
 class Peers:
-    names: tuple[str, ...]
-    python: Path
+    others: list[str]  # raced beside each workload's own peer, on the models that they can fit
+    python: Path | None
     rscript: str | None
 
-    def processes(self, model):
-        # Dense dummies for millions of rows do not fit in memory.
-        names = [name for name in self.names if name != "statsmodels" or model.categories]
-        return {name: self._fixest(model) if name == "fixest" else self._python(name, model) for name in names}
+    def processes(self, race):
+        """A race's own peer is left out if it needs R, and there is none."""
+        model = race.model
+        names = [race.peer, *(name for name in self.others if _can_fit(name, model))]
+        return {name: self._process(name, model) for name in names if name in REQUIREMENTS or self.rscript}
 
-    def _python(self, name, model):
-        description = json.dumps(asdict(model) | {"columns": model.columns()})
-        return Process([self.python, SCRIPTS / "peer.py", name, data_file(model.file), description])
-
-    def _fixest(self, model):
-        sides = [" + ".join(names) for names in (("x", *model.numbers), model.categories + model.absorb) if names]
-        vcov = f"~{model.cluster}" if model.cluster else "hetero" if model.se else "iid"
-        arguments = [data_file(model.file), ",".join(model.columns()), "y ~ " + " | ".join(sides), vcov, model.weights]
-        return Process([self.rscript, SCRIPTS / "fixest.R", *filter(None, arguments)])
-
-
-def find_peers(asked, python, rscript):
-    """fereg, those asked for, and by default fixest where R has it."""
-    rscript = shutil.which(rscript)
-    probe = [rscript, "-e", "library(fixest); library(arrow); library(data.table)"]
-    wanted = asked is None or "fixest" in asked
-    found = wanted and rscript and subprocess.run(probe, capture_output=True).returncode == 0
-    if wanted and asked and not found:
-        raise BenchmarkError("fixest needs R with fixest, arrow and data.table. Name its Rscript with --rscript.")
-    names = tuple(dict.fromkeys(["fereg", *(asked or ()), *(["fixest"] if found else ())]))
-    return Peers(names, python or _environment([REQUIREMENTS[name] for name in names if name != "fixest"]), rscript)
+    def _process(self, name, model):
+        path = data_file(model.file)
+        if name == "estimatr":
+            return Process([self.rscript, SCRIPTS / "estimatr.R", path, *model.columns()])
+        if name == "fixest":
+            vcov = f"~{model.cluster}" if model.cluster else model.cutoff or ("hetero" if model.se else "iid")
+            function = "fepois" if model.method == "poisson" else "feols"
+            arguments = [path, ",".join(model.columns()), function, model.formula(), model.treat, vcov, model.weights]
+            return Process([self.rscript, SCRIPTS / "fixest.R", *filter(None, arguments)])
+        description = json.dumps(asdict(model) | {"columns": model.columns(), "formula": model.formula()})
+        return Process([self.python or _environment(name), SCRIPTS / "peer.py", name, path, description])
 
 
-def _environment(requirements):
-    python = HOME / "peers/bin/python"
+def _can_fit(name, model):
+    if name == "statsmodels":  # dense dummies for millions of rows do not fit in memory
+        return bool(model.categories)
+    if name == "pyfixest" and (model.cutoff or "[" in model.formula()):
+        return False
+    return model.method in (None, "poisson")
+
+
+def find_peers(others, python, rscript):
+    found = shutil.which(rscript) if rscript else shutil.which(HOME / "r/bin/Rscript") or shutil.which("Rscript")
+    if not found and (rscript or "fixest" in others):
+        raise BenchmarkError(
+            "Found no R. With --rscript, name an Rscript that has fixest, estimatr, arrow and data.table."
+        )
+    return Peers(others, python, found)
+
+
+def _environment(peer):
+    python, installed = HOME / "peers/bin/python", HOME / "peers" / "+".join(REQUIREMENTS[peer])
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", HOME / "peers"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "polars", "pyarrow", *requirements], check=True)
+    if not installed.exists():
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "polars", "pyarrow", *REQUIREMENTS[peer]], check=True
+        )
+        installed.touch()
     return python

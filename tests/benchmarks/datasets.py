@@ -1,20 +1,22 @@
 """The benchmark's files. `python -m tests.benchmarks.datasets PATH…` writes each, by its name.
 
-A name is a shape, optionally a row count, and an ending: `panel.parquet`, `mixed-1000.csv`.
+A name is a shape, optionally its arguments (usually a row count), and an ending: `panel.parquet`, `mixed-1000.csv`.
 """
 
 import gzip
 import shutil
 import sys
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import polars as pl
 
 from fwl_cli.analyses.simulate import simulated_frames
 from fwl_cli.data.write.output import whole_file, write_frames
+from tests.benchmarks.drawn import draw_shape
 
-YEARS = 10
+YEARS, WEEKS = 10, 40
 CONTROLS = [f"c{number}" for number in range(1, 10)]
 
 
@@ -28,9 +30,9 @@ def regression(random, rows, effects=0.0, controls=CONTROLS):
     return pl.DataFrame({"y": 1.5 * x + index + effects + random.standard_normal(rows), "x": x, **columns})
 
 
-def with_effects(random, **factors):
+def with_effects(random, controls=CONTROLS, **factors):
     effects = sum(random.standard_normal(codes.max() + 1)[codes] for codes in factors.values())
-    return regression(random, len(effects), effects).hstack(pl.DataFrame(factors))
+    return regression(random, len(effects), effects, controls).hstack(pl.DataFrame(factors))
 
 
 def panel(random, rows=10_000_000):
@@ -48,9 +50,13 @@ def text(random, rows=10_000_000):
     return unsorted(random, rows).with_columns(worker=pl.format("w-{}", "worker"), firm=pl.format("firm {}", "firm"))
 
 
+def skewed_codes(random, rows, levels, power):
+    return (levels * random.random(rows) ** power).astype(np.int64)
+
+
 def skewed(random, rows=10_000_000):
     """A few large workers and firms, and a long tail of small ones, singletons among them."""
-    worker, firm = ((levels * random.random(rows) ** 4).astype(np.int64) for levels in (rows // YEARS, rows // 230))
+    worker, firm = (skewed_codes(random, rows, levels, 4) for levels in (rows // YEARS, rows // 230))
     return with_effects(random, worker=np.sort(worker), year=random.integers(YEARS, size=rows), firm=firm)
 
 
@@ -95,6 +101,90 @@ def marks(random, rows=500_000):
     return with_holes(random, frame, frame.columns[:-1], 0.001)
 
 
+def sales(random, rows=4_000_000):
+    """Text ids of very unequal size, in no order, with an integer control and one that is 3% missing."""
+    user, shop = skewed_codes(random, rows, 600_000, 3), skewed_codes(random, rows, 20_000, 4)
+    frame = with_effects(random, CONTROLS[:2], user=user, shop=shop).with_columns(
+        user=pl.format("user_{}", "user"), shop=pl.format("shop_{}", "shop"), c1=(3 * pl.col("c1")).round().cast(int)
+    )
+    return with_holes(random, frame, ["c2"], 0.03)
+
+
+def shops(random, rows=2_000_000):
+    """Units over 40 weeks, with a count, a treatment of 200 levels, a random arm and a staggered adoption."""
+    unit, week = np.divmod(np.arange(rows), WEEKS)
+    frame = with_effects(random, CONTROLS[:8], unit=unit, week=week)
+    level, arm = random.integers(200, size=rows), random.integers(2, size=rows)
+    post = week >= random.integers(5, 2 * WEEKS, size=unit[-1] + 1)[unit]
+    return frame.with_columns(
+        y=pl.col("y") + pl.Series(level / 100 + 0.5 * arm + post),
+        sold=random.poisson(np.exp(0.2 * frame["y"].to_numpy())),
+        level=pl.Series([f"L{number:03}" for number in range(200)]).gather(level),
+        arm=arm,
+        post=post.astype(np.int64),
+        state=unit % 50,
+    )
+
+
+def terms(random, rows=10_000_000):
+    """A shuffled panel, with a lag, a winsorized outcome and a natural spline's basis computed beforehand."""
+    unit, week = np.divmod(np.arange(rows), WEEKS)
+    frame = with_effects(random, CONTROLS[:1], unit=unit, week=week)
+    y, c1, knots = pl.col("y"), pl.col("c1"), np.quantile(frame["c1"].to_numpy(), np.linspace(0, 1, 5))
+    cubes = [((c1 - knot).clip(0) ** 3 - (c1 - knots[-1]).clip(0) ** 3) / (knots[-1] - knot) for knot in knots[:-1]]
+    return frame.with_columns(
+        *((cube - cubes[-1]).alias(f"s{number}") for number, cube in enumerate(cubes[:-1], 2)),
+        s1=c1,
+        lagged=pl.when(pl.col("week") > 0).then(pl.col("x").shift()),
+        clipped=y.clip(y.quantile(0.01, "linear"), y.quantile(0.99, "linear")),
+    )[random.permutation(rows)]
+
+
+def points(random, rows=100_000):
+    """Spread evenly over a box the size of the United States."""
+    return regression(random, rows).with_columns(lat=random.uniform(25, 49, rows), lon=random.uniform(-124, -67, rows))
+
+
+def curved(random, rows=200_000):
+    bend = pl.col("c1").sin() + pl.col("c2") * pl.col("c3") / 2
+    return regression(random, rows).with_columns(x=pl.col("x") + bend, y=pl.col("y") + 2.5 * bend)
+
+
+def drawn(_, seed, number):
+    shape, random = draw_shape(seed, number), np.random.default_rng([seed, number])
+    codes = {name: skewed_codes(random, shape.rows, each.levels, each.power) for name, each in shape.factors.items()}
+    if shape.sorted_by:
+        codes[shape.sorted_by].sort()
+    controls = CONTROLS[: shape.controls]
+    frame = with_effects(random, controls, **codes).with_columns(
+        **{name: ids(random, each).gather(codes[name]) for name, each in shape.factors.items()}
+    )
+    if shape.mixed:
+        casts = [(10 * pl.col("c1")).cast(pl.Int32), pl.col("c2").cast(pl.Float32), pl.col("c3") > 0]
+        frame = frame.with_columns(casts[: shape.controls])
+    if shape.weights:
+        frame = frame.with_columns(w=random.uniform(0.5, 2, shape.rows))
+    return with_holes(random, frame, ["y", "c1", "f2"], 0.02) if shape.missing else frame
+
+
+def ids(random, factor):
+    """The id of each of the factor's levels."""
+    codes = np.arange(factor.levels)
+    match factor.kind:
+        case "int":
+            return pl.Series(codes + 1)
+        case "sparse":
+            return pl.Series(random.integers(1, 2000, factor.levels).cumsum())
+        case "long":
+            return pl.Series(10**17 + random.integers(1, 10**12, factor.levels).cumsum())
+        case "text":
+            return pl.Series([f"id{code:07}" for code in codes])
+        case "uuid":
+            return pl.Series([str(UUID(bytes=random.bytes(16))) for _ in codes])
+        case "date":
+            return pl.Series(np.datetime64("2010-01-01") + codes).cast(pl.String)
+
+
 def long(random, rows):
     """Ten columns, one a 1,000-level category, in blocks: the whole need not fit in memory."""
     effects = random.standard_normal(1000)
@@ -104,9 +194,9 @@ def long(random, rows):
         yield regression(random, size, effects[g], CONTROLS[:7]).with_columns(g=g)
 
 
-SHAPES = {
-    shape.__name__: shape for shape in (panel, unsorted, text, skewed, missing, mixed, outcomes, wide, article, marks)
-} | {"semicolons": article}
+_PANELS = (panel, unsorted, text, skewed, missing, mixed, sales, shops, terms, drawn)
+SHAPES = {shape.__name__: shape for shape in (*_PANELS, outcomes, wide, article, marks, points, curved)}
+SHAPES["semicolons"] = article
 CSV_OPTIONS = {"marks": {"null_value": "NA"}, "semicolons": {"separator": ";", "decimal_comma": True}}
 
 

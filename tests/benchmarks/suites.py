@@ -11,7 +11,6 @@ from tests.benchmarks import contenders
 from tests.benchmarks.processes import BenchmarkError, in_turn, paired_ratio
 from tests.benchmarks.workloads import Run
 
-AGREEMENT = 1e-6  # the peers stop iterating at about this accuracy
 BULKY_BYTES = 10 * 10**9
 
 
@@ -26,22 +25,27 @@ class Bench:
 
     def race(self, race, peers):
         own = contenders.fwl(Run(race.model, extra=("--format", "json")), self.scratch)
-        rivals = peers.processes(race.model)
+        rivals = peers.processes(race)
         times = self.time({"floor": contenders.floor(race.model), "fwl": own, **rivals})
-        (fit,) = json.loads(times["fwl"].output)["fits"]
+        fits = json.loads(times["fwl"].output)["fits"]
+        ours = [term["coef"] for fit in fits for term in fit.get("estimate", fit["fwl"]).values()]
         for name in rivals:
-            ours, theirs = fit["fwl"]["x"]["coef"], float(times[name].output.split()[-1])
-            if not math.isclose(ours, theirs, rel_tol=AGREEMENT):
-                raise BenchmarkError(f"the coefficients differ: fwl has {ours!r}, and {name} has {theirs!r}")
-        speed = paired_ratio(times["fereg"].seconds, times["fwl"].seconds)
-        return {
-            "floor": f"{times['floor'].median:.2f} s",
-            **{name: _cost(times[name]) if name in times else "" for name in ("fwl", *peers.names)},
-            "speed against fereg": f"{speed:.2f}×",
-            "goal": _verdict(f"{race.goal:g}×", speed >= race.goal),
-            "share of its memory": f"{times['fwl'].megabytes / times['fereg'].megabytes:.2f}",
-            "own time, OLS and FWL": ", ".join(f"{1000 * fit['timings'][name]:,.0f} ms" for name in ("ols", "fwl")),
+            _compare(ours, [float(word) for word in times[name].output.split()], name, race.agreement)
+        row = {"floor": f"{times['floor'].median:.2f} s", "fwl": _cost(times["fwl"])}
+        if race.peer not in rivals:
+            return row | {"peer": f"{race.peer} needs R"}
+        speed = paired_ratio(times[race.peer].seconds, times["fwl"].seconds)
+        row |= {
+            "peer": f"{race.peer} {_cost(times[race.peer])}",
+            "speed": f"{speed:.2f}×",
+            "least": _verdict(race.least, speed >= race.least),
+            "goal": _verdict(race.goal, speed >= race.goal),
+            "share of its memory": f"{times['fwl'].megabytes / times[race.peer].megabytes:.2f}",
         }
+        if len(fits) == 1 and not race.model.method:
+            own_times = (f"{1000 * fits[0]['timings'][name]:,.0f} ms" for name in ("ols", "fwl"))
+            row["own time, OLS and FWL"] = ", ".join(own_times)
+        return row | {name: _cost(times[name]) for name in rivals if name != race.peer}
 
     def ratio(self, target):
         if not target.bulky:
@@ -66,7 +70,7 @@ class Bench:
             "fwl": _cost(run),
             "compared with": " + ".join(parts + [f"{target.allowance} s"] * bool(target.allowance)),
             "ratio": f"{ratio:.2f}×",
-            "limit": _verdict(f"{target.limit:g}×", ratio <= target.limit),
+            "limit": _verdict(target.limit, ratio <= target.limit),
         }
 
     def distance(self, spec):
@@ -88,12 +92,23 @@ def measure_all(workloads, measure, failures):
             rows.append({"workload": name, **measure(workload)})
         except BenchmarkError as error:
             failures.append(f"{name}: {error}")
+            rows.append({"workload": name, "fwl": "failed"})
     return rows
+
+
+def _compare(ours, theirs, peer, agreement):
+    """Sorted, since each program names and orders its terms and specifications in its own way."""
+    if len(ours) != len(theirs):
+        raise BenchmarkError(f"fwl has {len(ours)} coefficients, and {peer} has {len(theirs)}")
+    tolerance = agreement * max(map(abs, ours))
+    for a, b in zip(sorted(ours), sorted(theirs), strict=True):
+        if not math.isclose(a, b, rel_tol=0, abs_tol=tolerance):
+            raise BenchmarkError(f"the coefficients differ: fwl has {a!r}, and {peer} has {b!r}")
 
 
 def _cost(timings):
     return f"{timings.median:.2f} s, {timings.megabytes:,.0f} MB"
 
 
-def _verdict(goal, met):
-    return goal if met else f"{goal}, missed"
+def _verdict(multiple, met):
+    return f"{multiple:g}×, {'met' if met else 'missed'}"

@@ -1,6 +1,9 @@
 """What is timed."""
 
+import re
 from dataclasses import dataclass, replace
+
+from tests.benchmarks.drawn import draw_shape
 
 CONTROLS = tuple(f"c{number}" for number in range(1, 10))
 SWEEP_ROWS = {"1k": 1_000, "1m": 1_000_000, "10m": 10_000_000}
@@ -9,7 +12,7 @@ OUT = "{out}"  # stands for a scratch folder in a run's options
 
 @dataclass(frozen=True)
 class Model:
-    """A regression of y on x, in terms that fwl and every peer understand."""
+    """A regression, in terms that fwl and the peers understand."""
 
     file: str
     numbers: tuple[str, ...] = CONTROLS
@@ -18,21 +21,42 @@ class Model:
     cluster: str | None = None
     weights: str | None = None
     se: str | None = None
+    y: str = "y"
+    treat: str = "x"
+    method: str | None = None
+    optional: tuple[str, ...] = ()
+    cutoff: int | None = None  # of Conley's errors, in km
 
     def options(self):
         flags = {
-            "--treat": ["x"],
+            "--y": [self.y],
+            "--treat": [self.treat],
             "--controls": [*self.numbers, *self.categories],
             "--categorical": self.categories if self.file.startswith("long") else (),
             "--absorb": self.absorb,
             "--cluster": [self.cluster],
             "--weights": [self.weights],
             "--se": [self.se],
+            "--method": [self.method],
+            "--optional": self.optional,
+            "--coordinates": self.coordinates(),
+            "--cutoff": [self.cutoff],
         }
-        return [word for flag, values in flags.items() if any(values) for word in (flag, *values)]
+        return [str(word) for flag, values in flags.items() if any(values) for word in (flag, *values)]
+
+    def formula(self):
+        """In fixest's notation, which fereg and pyfixest share."""
+        subsets = [f"mvsw({', '.join(self.optional)})"] if self.optional else []
+        sides = [self.treat, *self.numbers, *subsets], self.categories + self.absorb
+        return f"{self.y} ~ " + " | ".join(" + ".join(side) for side in sides if side)
+
+    def coordinates(self):
+        return ("lat", "lon") if self.cutoff else ()
 
     def columns(self):
-        named = ["y", "x", *self.numbers, *self.categories, *self.absorb, self.cluster, self.weights]
+        effects = re.findall(r"\w+", " ".join(self.absorb))
+        regressors = [self.treat, *self.numbers, *self.optional, *self.categories]
+        named = [self.y, *regressors, *effects, self.cluster, self.weights, *self.coordinates()]
         return list(dict.fromkeys(filter(None, named)))
 
 
@@ -43,16 +67,18 @@ class Run:
     model: Model
     command: str = "fit"
     extra: tuple[str, ...] = ()
-    y: tuple[str, ...] = ("y",)
     piped: bool = False
 
 
 @dataclass(frozen=True)
 class Race:
-    """fwl against the peers. The goal is a multiple of fereg's speed."""
+    """fwl against a peer. `least` and `goal` are multiples of that peer's speed."""
 
     model: Model
-    goal: float = 1.0
+    least: float = 1
+    goal: float = 2
+    peer: str = "fereg"
+    agreement: float = 1e-6  # the peers stop iterating at about this accuracy
 
 
 @dataclass(frozen=True)
@@ -76,15 +102,30 @@ ARTICLE_CSV = replace(ARTICLE, file="article.csv")
 TALL = Model("panel.parquet", se="hc1")
 TWO_WAY = Model("panel.parquet", absorb=("worker", "year"), cluster="worker")
 THREE_WAY = replace(TWO_WAY, absorb=("worker", "year", "firm"))
+SALES = Model("sales.parquet", numbered(2), absorb=("user", "shop"), cluster="shop")
+SHOPS = Model("shops.parquet", numbered(2), absorb=("unit", "week"), cluster="unit")
 
 HEADLINE = {
-    "small": Race(replace(ARTICLE, file="article-1000.csv"), 1.1),
-    "article": Race(ARTICLE, 2),
-    "article-csv": Race(ARTICLE_CSV, 1.3),
-    "tall": Race(TALL, 2),
-    "two-way": Race(TWO_WAY, 2),
-    "three-way": Race(THREE_WAY, 2),
-    "ring": Race(replace(TWO_WAY, absorb=("worker", "year", "ring")), 2),
+    "small": Race(replace(ARTICLE, file="article-1000.csv"), 1.5, 2),
+    "article": Race(ARTICLE, 2, 2.3),
+    "article-csv": Race(ARTICLE_CSV, 1.4, 1.8),
+    "tall": Race(TALL, 2.5, 3),
+    "two-way": Race(TWO_WAY, 2, 2.5),
+    "three-way": Race(THREE_WAY, 2, 2.5),
+    "ring": Race(replace(TWO_WAY, absorb=("worker", "year", "ring")), 2, 3),
+    "sales": Race(SALES, 1.5, 2),
+    "sales-csv": Race(replace(SALES, file="sales.csv", absorb=("user",)), 1.3, 2),
+    "levels": Race(replace(SHOPS, treat="level"), 3, 10),
+}
+
+FEATURES = {
+    "slopes": Race(replace(SHOPS, absorb=("unit[week]", "week")), 1.2, 2),
+    "poisson": Race(replace(SHOPS, y="sold", method="poisson"), 1, 2),
+    "subsets": Race(replace(SHOPS, numbers=(), optional=numbered(6)), 5, 10),
+    "experiment": Race(Model("shops.parquet", numbered(8), treat="arm", method="experiment"), 6, 12, "estimatr"),
+    "conley": Race(Model("points.parquet", numbered(2), se="conley", cutoff=100), peer="fixest"),
+    # The two draw different folds, so they agree only to within sampling error.
+    "dml": Race(Model("curved.parquet", method="dml"), peer="doubleml", agreement=0.02),
 }
 
 SHAPES = {
@@ -98,18 +139,44 @@ SHAPES = {
 }
 
 _OUTCOMES, _MILLION = Model("outcomes.parquet"), Model("mixed-1000000.parquet")
+_STATES = replace(SHOPS, file="shops-1000000.parquet", cluster="state")
+_ADOPTION, _PANEL = replace(SHOPS, treat="post"), ("--panel", "unit", "--time", "week")
+_TERMS = replace(SHOPS, file="terms.parquet", y="winsor(y, 0.01)", numbers=("lag(x)", "spline(c1, 4)"))
+_PRECOMPUTED = replace(_TERMS, y="clipped", numbers=("lagged", "s1", "s2", "s3", "s4"))
+_TWELVE = Model("wide-1000000-12.parquet", numbered(12))
 _TO_PARQUET, _TO_PNG = ("-o", f"{OUT}/rows.parquet"), ("-o", f"{OUT}/plot.png")
 RATIOS = {
     "na-marks": Ratio(Run(replace(ARTICLE, file="marks.csv")), Run(ARTICLE_CSV), 1.5),
     "semicolons": Ratio(Run(replace(ARTICLE, file="semicolons.csv")), Run(ARTICLE_CSV), 1.5),
     "residualize": Ratio(Run(TALL, "residualize", _TO_PARQUET), Run(TALL), 1.5, copy=True),
-    "ten-outcomes": Ratio(Run(_OUTCOMES, y=("y*",)), Run(_OUTCOMES), 2),
+    "ten-outcomes": Ratio(Run(replace(_OUTCOMES, y="y*")), Run(_OUTCOMES), 2),
     "groups": Ratio(Run(_MILLION, extra=("--by", "g")), Run(_MILLION), 3),
     "plot-article": Ratio(Run(ARTICLE, "plot", _TO_PNG), Run(ARTICLE), 2, allowance=0.5),
     "plot-two-way": Ratio(Run(TWO_WAY, "plot", _TO_PNG), Run(TWO_WAY), 2, allowance=0.5),
     "explain-article": Ratio(Run(ARTICLE, "explain"), Run(ARTICLE), 4),
     "explain-two-way": Ratio(Run(TWO_WAY, "explain"), Run(TWO_WAY), 4),
+    "terms": Ratio(Run(_TERMS, extra=_PANEL), Run(_PRECOMPUTED), 2.5),
+    "cr2": Ratio(Run(replace(_STATES, se="cr2")), Run(_STATES), 2),
+    "cr3": Ratio(Run(replace(_STATES, se="cr3")), Run(_STATES), 2),
+    "bootstrap": Ratio(Run(_STATES, extra=("--bootstrap", "9999")), Run(_STATES), 2),
+    "did": Ratio(Run(replace(_ADOPTION, absorb=(), method="did"), extra=_PANEL), Run(_ADOPTION), 2.5),
+    "4096-subsets": Ratio(Run(replace(_TWELVE, numbers=(), optional=numbered(12))), Run(_TWELVE), 5),
 }
+
+
+def drawn(seed):
+    races = {}
+    for number in range(1, 31):
+        shape = draw_shape(seed, number)
+        model = Model(
+            f"drawn-{seed}-{number}.{shape.ending}",
+            numbered(shape.controls),
+            absorb=tuple(shape.factors),
+            cluster=shape.cluster,
+            weights="w" if shape.weights else None,
+        )
+        races[f"{number:02}: {shape}"] = Race(model)
+    return races
 
 
 def _capped(rows):

@@ -1,4 +1,5 @@
-# fixest.R PATH COLUMNS FORMULA VCOV [WEIGHTS] prints the coefficient on x.
+# fixest.R PATH COLUMNS FUNCTION FORMULA TREATMENT VCOV [WEIGHTS] prints the treatment's coefficients.
+# A number as VCOV is Conley's cutoff in km.
 arguments <- commandArgs(trailingOnly = TRUE)
 path <- arguments[1]
 columns <- strsplit(arguments[2], ",")[[1]]
@@ -9,10 +10,17 @@ data <- if (endsWith(path, ".parquet")) {
 } else {
   data.table::fread(path, select = columns, nThread = threads)
 }
-vcov <- if (startsWith(arguments[4], "~")) as.formula(arguments[4]) else arguments[4]
-weights <- if (length(arguments) > 4) data[[arguments[5]]]
-fit <- fixest::feols(
-  as.formula(arguments[3]), data,
+vcov <- arguments[6]
+if (startsWith(vcov, "~")) {
+  vcov <- as.formula(vcov)
+} else if (grepl("^[0-9]", vcov)) {
+  vcov <- fixest::vcov_conley(lat = "lat", lon = "lon", cutoff = as.numeric(vcov), distance = "spherical")
+}
+weights <- if (length(arguments) > 6) data[[arguments[7]]]
+fits <- getExportedValue("fixest", arguments[3])(
+  as.formula(arguments[4]), data,
   vcov = vcov, weights = weights, lean = TRUE, nthreads = threads, notes = FALSE
 )
-cat(sprintf("%.17g\n", coef(fit)[["x"]]))
+for (fit in if (inherits(fits, "fixest_multi")) as.list(fits) else list(fits)) {
+  cat(sprintf("%.17g\n", coef(fit)[startsWith(names(coef(fit)), arguments[5])]), sep = "")
+}

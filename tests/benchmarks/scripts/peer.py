@@ -1,4 +1,4 @@
-"""`peer.py NAME PATH MODEL_JSON` prints the coefficient on x. It runs in the peers' environment, without fwl."""
+"""`peer.py NAME PATH MODEL_JSON` prints the treatment's coefficients. It runs in the peers' environment."""
 
 import json
 import sys
@@ -8,18 +8,28 @@ import polars as pl
 
 def read(path, model):
     frame = (pl.read_parquet if path.endswith(".parquet") else pl.read_csv)(path, columns=model["columns"])
-    return frame.with_columns(pl.col(pl.String).cast(pl.Categorical).to_physical())
+    return frame.with_columns(pl.col(pl.String).exclude(model["treat"]).cast(pl.Categorical).to_physical())
 
 
-def feols(library, frame, model):
-    formula = "y ~ " + " + ".join(["x", *model["numbers"]])
-    if effects := model["categories"] + model["absorb"]:
-        formula += " | " + " + ".join(effects)
-    vcov = {"CRV1": model["cluster"]} if model["cluster"] else "HC1" if model["se"] else "iid"
-    fit = library.feols(
-        formula, frame, vcov=vcov, weights=model["weights"], lean=True, copy_data=False, store_data=False
+def formula_fit(library, frame, model):
+    options = {"vcov": {"CRV1": model["cluster"]} if model["cluster"] else "HC1" if model["se"] else "iid"}
+    if model["cutoff"]:
+        kernel = {"lat": "lat", "lon": "lon", "cutoff": model["cutoff"], "distance": "spherical"}
+        options = {"vcov": "conley", "vcov_kwargs": kernel}
+    function = library.fepois if model["method"] == "poisson" else library.feols
+    result = function(
+        model["formula"], frame, weights=model["weights"], lean=True, copy_data=False, store_data=False, **options
     )
-    return fit.coef()["x"]
+    fits = result.to_list() if model["optional"] else [result]
+    return [coef for fit in fits for term, coef in fit.coef().items() if term.startswith(model["treat"])]
+
+
+def double_ml(frame, model):
+    from doubleml import DoubleMLData, DoubleMLPLR
+    from lightgbm import LGBMRegressor
+
+    data = DoubleMLData.from_arrays(*(frame[model[role]].to_numpy() for role in ("numbers", "y", "treat")))
+    return DoubleMLPLR(data, LGBMRegressor(verbose=-1), LGBMRegressor(verbose=-1), n_folds=5).fit().coef
 
 
 def dense_recipe(frame, model):
@@ -31,10 +41,11 @@ def dense_recipe(frame, model):
     controls = controls.to_dummies(model["categories"], drop_first=True).to_numpy()
     y, x = frame["y"].to_numpy(), frame["x"].to_numpy()
     OLS(y, np.column_stack([x, controls])).fit()
-    return OLS(OLS(y, controls).fit().resid, OLS(x, controls).fit().resid).fit().params[0]
+    return OLS(OLS(y, controls).fit().resid, OLS(x, controls).fit().resid).fit().params
 
 
 if __name__ == "__main__":
     name, path, model = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
     frame = read(path, model)
-    print(float(dense_recipe(frame, model) if name == "statsmodels" else feols(__import__(name), frame, model)))
+    recipe = {"statsmodels": dense_recipe, "doubleml": double_ml}.get(name)
+    print(*map(float, recipe(frame, model) if recipe else formula_fit(__import__(name), frame, model)))
