@@ -1,19 +1,35 @@
 """From FILE to the files that it names, with the columns that their folders add."""
 
+import filecmp
 import glob
 import re
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from fwl_cli.errors import InputError
+from fwl_cli.records.result import Caution
 
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.\w+)?$|(thumbs\.db|desktop\.ini)$|.*\.(md|crc)$", re.IGNORECASE)
+_BACKUP = re.compile(r".*(~|\.(bak|bk|backup|old|orig|save|swp|tmp|xlk)\d*)|#.*#", re.IGNORECASE)
+_COPY = "(?:copy|kopie|copie|copia|cópia|backups?|bak|bkp|old|orig|original)"
+# What a copy adds to its original's name. These count only beside that original.
+_COPY_MARK = re.compile(
+    rf"^{_COPY} (?:of|von|de) |(?:[ ._-]+{_COPY}[ _-]*(?:[\d_-]*|\(\d+\))| ?\([^()]*{_COPY}[^()]*\))(?=\.|$)",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(?: ?\(\d+\)|[ _-]?v?\d+)(?=\.|$)")
+_VERSIONED = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
 
 
-def find_files(file: str) -> dict[str, dict[str, str]]:
-    """Each file's name, in order, with its hive partitions."""
+def find_files(file: str) -> tuple[dict[str, dict[str, str]], list[Caution]]:
+    """Each file's name, in order, with its hive partitions; and what to say of them."""
     path = Path(file)
-    if file == "-" or (path.exists() and not path.is_dir()):
-        return {file: {}}
+    if file == "-":
+        return {file: {}}, []
+    if path.exists() and not path.is_dir():
+        _refuse_versioned([path])
+        return {file: {}}, []
     if file and path.is_dir():
         root, found = path, _files_under(path)
     else:
@@ -25,14 +41,62 @@ def find_files(file: str) -> dict[str, dict[str, str]]:
         raise InputError(
             f"The folder {file} holds no data file." if file and path.is_dir() else f"No such file: {file}"
         )
-    return {str(one): _partitions(one.relative_to(root)) for one in sorted(set(found))}
+    _refuse_versioned(found)
+    every = set(found)
+    # A glob that matches only backups asks for them.
+    kept = sorted(one for one in every if not _is_backup(one, every)) or sorted(every)
+    return {str(one): _partitions(one.relative_to(root)) for one in kept}, _account(kept, sorted(every - set(kept)))
 
 
 def _files_under(folder: Path) -> list[Path]:
-    if (folder / "_delta_log").exists():
-        raise InputError(f"{folder} is a Delta table, whose files may hold deleted rows. Export it to Parquet first.")
     entries = [entry for entry in folder.iterdir() if not _NOT_DATA.match(entry.name)]
     return [one for entry in entries for one in (_files_under(entry) if entry.is_dir() else [entry])]
+
+
+def _refuse_versioned(files: Iterable[Path]) -> None:
+    homes = {one.resolve() for one in {file.parent for file in files}}
+    for folder in sorted({above for home in homes for above in (home, *home.parents)}):
+        for kind, sign in _VERSIONED.items():
+            if (folder / sign.partition("/")[0]).is_dir() and any(folder.glob(sign)):
+                raise InputError(
+                    f"{folder} is a table in {kind} format, whose files may hold deleted or replaced rows. "
+                    "Export it to Parquet in another folder first."
+                )
+
+
+def _is_backup(file: Path, every: Collection[Path]) -> bool:
+    if _BACKUP.fullmatch(file.name):
+        return True
+    if re.fullmatch(f"{_COPY}|archive", file.parent.name, re.IGNORECASE) and file.parent.parent / file.name in every:
+        return True
+    if (original := file.parent / _COPY_MARK.sub("", file.name)) != file and original in every:
+        return True
+    if (original := file.parent / _NUMBERED.sub("", file.name)) == file or original not in every:
+        return False
+    # "pay (1).csv" may be another export, or another version of pay.csv.
+    if filecmp.cmp(file, original, shallow=False):
+        return True
+    if len(opening := _opening(file)) > 3 and opening == _opening(original):
+        raise InputError(
+            f"{file} starts with the same rows as {original}, and may be another version of it. "
+            "Move one away, or choose the files with a glob."
+        )
+    return False
+
+
+def _opening(file: Path) -> list[bytes]:
+    with file.open("rb") as stream:
+        start = stream.read(1 << 16)
+    return [] if b"\0" in start else list(islice((one for one in start.splitlines() if re.search(rb"\d", one)), 20))
+
+
+def _account(kept: Sequence[Path], backups: Sequence[Path]) -> list[Caution]:
+    read = f"Read {len(kept):,} file{'s' * (len(kept) > 1)}"
+    if not backups:
+        return [Caution("files_read", f"{read}.")]
+    names = ", ".join(one.name for one in backups[:3]) + ", …" * (len(backups) > 3)
+    copies = "copies" if len(backups) > 1 else "copy"
+    return [Caution("backups_left_out", f"{read}, and left out {len(backups):,} backup {copies}: {names}.")]
 
 
 def _partitions(path: Path) -> dict[str, str]:

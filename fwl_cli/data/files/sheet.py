@@ -9,6 +9,7 @@ from typing import Protocol, Self
 import polars as pl
 
 from fwl_cli.errors import InputError
+from fwl_cli.records.result import Caution
 
 MOST_COLUMNS = 100_000
 PART_ROWS = 200_000
@@ -91,4 +92,8 @@ class Sheet:
     rows: int  # an estimate, for text
     sample: Piece | None = None  # the first rows, where a String column may hold anything
     separator: str | None = None
-    labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)  # Stata's, by position
+    # The next three are by position.
+    labels: Mapping[int, Mapping[float | str, str]] = field(default_factory=dict)  # of Stata's and SPSS's codes
+    categoricals: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # the levels, if they are ordered
+    faults: Mapping[int, str] = field(default_factory=dict)  # why a column cannot be used
+    notes: tuple[Caution, ...] = ()

@@ -18,11 +18,11 @@ File = tuple[Sheet, Mapping[str, str]]
 
 
 class Stack:
-    def __init__(self, name: str, files: Sequence[File], reading: Reading) -> None:
+    def __init__(self, name: str, files: Sequence[File], reading: Reading, notes: Sequence[Caution] = ()) -> None:
         self.first = next((file for file in files if file[0].pieces), files[0])
         self.files = [(file[0], _sources(file, self.first)) for file in files]
         self.reading = reading
-        self.notes: list[Caution] = []
+        self.notes = list(notes)
         self.name, self.columns = name, _columns(self.first)
         self.estimated_rows = sum(sheet.rows for sheet, _ in files)
         members = (
@@ -43,11 +43,34 @@ class Stack:
     def locate(self, part: Part, row: int) -> str:
         return part.locate(row)
 
+    def labels(self, position: int) -> Mapping[float | str, str] | None:
+        """The column's value labels. A file may lack some of them, but may not give a code another."""
+        joined: dict[float | str, tuple[str, str]] = {}
+        for sheet, source in self._holders(position):
+            for code, label in sheet.labels.get(source, {}).items():
+                known, file = joined.setdefault(code, (label, sheet.name))
+                if known != label:
+                    raise InputError(f"{self.columns[position]} has other labels in {sheet.name} than in {file}.")
+        if len({label for label, _ in joined.values()}) < len(joined):
+            raise InputError(f"The files of {self.name} give one label to different codes of {self.columns[position]}.")
+        return {code: label for code, (label, _) in joined.items()} or None
+
+    def categorical(self, position: int) -> tuple[str, ...] | None:
+        """None unless the column is stored as a categorical. Then its levels, if they are declared ordered."""
+        orders = [sheet.categoricals[at] for sheet, at in self._holders(position) if at in sheet.categoricals]
+        orders.sort(key=len, reverse=True)  # A file may know only some of the levels.
+        return tuple(dict.fromkeys(level for order in orders for level in order)) if orders else None
+
+    def _holders(self, position: int) -> list[tuple[Sheet, int]]:
+        return [(sheet, at) for sheet, sources in self.files if isinstance(at := sources[position], int)]
+
     def stored(self, position: int) -> pl.DataType:
         """The type that holds the column in every file."""
         found: dict[pl.DataType, str] = {}
         for sheet, sources in self.files:
             source = sources[position]
+            if isinstance(source, int) and source in sheet.faults:
+                raise InputError(sheet.faults[source])
             found.setdefault(pl.String() if isinstance(source, str) else sheet.dtypes[source], sheet.name)
         dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
         if len(dtypes) == 1:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from fwl_cli.data.csv.delimited import open_delimited
 from fwl_cli.data.csv.encoding import as_utf8
-from fwl_cli.data.files.columnar import MOST_CELLS, open_arrow_stream, open_columnar
+from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar
 from fwl_cli.data.files.inputs import find_files
 from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool, store
@@ -21,6 +21,7 @@ _PACKAGES = (
     rb"(?P<dta><stata_dta>|[\x68-\x73][\x01\x02]\x01)|(?P<sav>\$FL[23]@)|"
     rb"(?P<sas7bdat>\0{12}\xc2\xea\x81\x60)|(?P<xport>HEADER RECORD\*{7}LIB)"
 )
+_R_DATA = rb"RD[XAB][23]\n|[XB]\n\0{0,3}[\2\3]\0|A\n[23]\n\d{6}\n\d{6}\n"
 
 
 @contextmanager
@@ -30,14 +31,14 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
         raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
     with Spool() as spool:
         with failures_of(file):
-            found = find_files(file)
+            found, notes = find_files(file)
             stored = [(store(name, spool), partitions) for name, partitions in found.items()]
             # Spark and Hive leave an empty file for a task that had no rows.
             stored = [one for one in stored if one[0].size] or stored[:1]
             files = [(_open(one, reading, wanted, spool, cells), partitions) for one, partitions in stored]
         for sheet, _ in files:
             _check(sheet, reading)
-        yield Stack(files[0][0].name if file in found else file, files, reading)
+        yield Stack(files[0][0].name if file in found else file, files, reading, notes)
 
 
 def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
@@ -49,19 +50,24 @@ def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool,
     if start.startswith(b"\xff\xff\xff\xff"):
         return open_arrow_stream(file, spool)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from fwl_cli.data.files.excel import open_excel
+        from fwl_cli.data.files.formats.excel import open_excel
 
         return open_excel(file, reading, wanted, spool)
     if (package := re.match(_PACKAGES, start)) and package.lastgroup:
-        from fwl_cli.data.files.stata import open_stata
+        from fwl_cli.data.files.formats.stata import open_stata
 
         return open_stata(file, package.lastgroup, reading.encoding, spool)
+    if re.match(_R_DATA, start):
+        raise InputError(
+            f"{file.name} is an R data file (.rds or .RData), which fwl cannot read. "
+            "Save the table from R with write.csv() or arrow::write_parquet()."
+        )
     return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool, cells)
 
 
 def _open_text(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
     if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', file.read(0, 1024)):
-        from fwl_cli.data.files.json_lines import array_as_lines, open_json_lines
+        from fwl_cli.data.files.formats.json_lines import array_as_lines, open_json_lines
 
         return open_json_lines(array_as_lines(file, spool) if json[1] else file)
     return open_delimited(file, reading.separator, wanted, cells)

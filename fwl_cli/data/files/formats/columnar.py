@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
 import polars as pl
 
+from fwl_cli.data.files.formats.arrow_schema import categoricals, read_declared
 from fwl_cli.data.files.sheet import PART_ROWS, Hints, Sheet, Stored
 from fwl_cli.data.files.spool import Spool
 
@@ -51,17 +52,22 @@ def open_columnar(file: Stored, format: str, cells: int = MOST_CELLS) -> Sheet:
     usual = min(PART_ROWS, most, max(_USUAL_CELLS // width, 30_000))
     cuts = pairwise([0, *_cuts(groups, usual // 2, most if format == "Parquet" else usual)])
     pieces = [Slice(file, format, start, stop - start, (stop - start) / usual) for start, stop in cuts if stop > start]
-    # pandas stores its unnamed index under such a name.
-    columns = ["" if name.startswith("__index_level_") else name.strip() for name in schema]
-    return Sheet(file.name, format, columns, schema.dtypes(), pieces, sum(groups))
+    return _described(Sheet(file.name, format, (), schema.dtypes(), pieces, sum(groups)), file, format, schema)
 
 
 def open_arrow_stream(file: Stored, spool: Spool) -> Sheet:
     """A stream has no index of its batches, so it is rewritten as a file."""
     path = spool.new_path()
     with file.reading():
-        pl.read_ipc_stream(file.path).write_ipc(path)
-    return open_columnar(Stored.at(path, file.name), "Arrow")
+        frame = pl.read_ipc_stream(file.path)
+        frame.write_ipc(path)
+    return _described(open_columnar(Stored.at(path, file.name), "Arrow"), file, "Arrow stream", frame.schema)
+
+
+def _described(sheet: Sheet, file: Stored, format: str, schema: pl.Schema) -> Sheet:
+    declared = read_declared(file, format)
+    columns = [declared.name(name) for name in schema]
+    return replace(sheet, columns=columns, categoricals=categoricals(file, format, schema, declared))
 
 
 def _row_groups(file: Stored, format: str) -> list[int]:

@@ -1,0 +1,1 @@
+"""Each format other than delimited text, as a `Sheet`."""
