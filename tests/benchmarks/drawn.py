@@ -47,6 +47,8 @@ def draw_shape(seed, number):
     rows = random.choice([1_000_000, 1_000_000, 1_500_000, 2_000_000, 2_000_000, 3_000_000])
     # The first factor leaves three rows to a level, and the others fewer levels, so that x stays identified.
     bounds = [(1000, rows // 3), *[(10, rows // 30)] * random.randint(1, 3)]
+    if number > 25:  # an even draw of the logarithm would seldom come near a million levels
+        rows, bounds[0] = 3_000_000, (300_000, 1_000_000)
     counts = sorted((_log_uniform(random, *each) for each in bounds), reverse=True)
     factors = {f"f{place}": _draw_factor(random, levels) for place, levels in enumerate(counts, 1)}
     return Shape(
