@@ -79,7 +79,9 @@ class Peers:
             function = "fepois" if model.method == "poisson" else "feols"
             arguments = [path, ",".join(model.columns()), function, model.formula(), model.treat, vcov, model.weights]
             return Process([self.rscript, SCRIPTS / "fixest.R", *filter(None, arguments)])
-        description = json.dumps(asdict(model) | {"columns": model.columns(), "formula": model.formula()})
+        # fereg's own mvsw() is slower than a loop, and takes many times the memory.
+        formulas = [each.formula() for each in model.subsets()]
+        description = json.dumps(asdict(model) | {"columns": model.columns(), "formulas": formulas})
         return Process([self.python or _environment(name), SCRIPTS / "peer.py", name, path, description])
 
 

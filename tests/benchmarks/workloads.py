@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from tests.benchmarks.drawn import draw_shape
 
@@ -49,6 +50,10 @@ class Model:
         subsets = [f"mvsw({', '.join(self.optional)})"] if self.optional else []
         sides = [self.treat, *self.numbers, *subsets], self.categories + self.absorb
         return f"{self.y} ~ " + " | ".join(" + ".join(side) for side in sides if side)
+
+    def subsets(self):
+        chosen = (each for size in range(len(self.optional) + 1) for each in combinations(self.optional, size))
+        return [replace(self, numbers=self.numbers + each, optional=()) for each in chosen]
 
     def coordinates(self):
         return ("lat", "lon") if self.cutoff else ()

@@ -17,10 +17,8 @@ def formula_fit(library, frame, model):
         kernel = {"lat": "lat", "lon": "lon", "cutoff": model["cutoff"], "distance": "spherical"}
         options = {"vcov": "conley", "vcov_kwargs": kernel}
     function = library.fepois if model["method"] == "poisson" else library.feols
-    result = function(
-        model["formula"], frame, weights=model["weights"], lean=True, copy_data=False, store_data=False, **options
-    )
-    fits = result.to_list() if model["optional"] else [result]
+    options |= {"weights": model["weights"], "lean": True, "copy_data": False, "store_data": False}
+    fits = (function(formula, frame, **options) for formula in model["formulas"])
     return [coef for fit in fits for term, coef in fit.coef().items() if term.startswith(model["treat"])]
 
 
