@@ -1,5 +1,6 @@
 """All that `data` and `regression` share: batches of arrays, and a source that maps a function over them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -27,11 +28,14 @@ class Batch:
     stored_rows: range | Ints  # their places among the input's data rows, from 0
     codes: Mapping[Term, Ints]  # one for each kept row; the same level has the same code in every batch
     kept: Ints | None = None
+    computed: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # one for each kept row; they hide `stored`
 
     def __len__(self) -> int:
         return len(self.stored_rows if self.kept is None else self.kept)
 
     def column(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        if name in self.computed:
+            return self.computed[name][rows]
         values = self.stored[name]
         return values[rows] if self.kept is None else values.take(self.kept[rows], mode="clip")
 
@@ -47,7 +51,15 @@ class Batch:
 
     def take(self, chosen: Ints) -> "Batch":
         kept = chosen.astype(np.int32) if self.kept is None else self.kept[chosen]
-        return Batch(self.stored, self.stored_rows, {name: codes[chosen] for name, codes in self.codes.items()}, kept)
+        codes = {factor: codes[chosen] for factor, codes in self.codes.items()}
+        computed = {name: values[chosen] for name, values in self.computed.items()}
+        return Batch(self.stored, self.stored_rows, codes, kept, computed)
+
+    def compact(self) -> "Batch":
+        """A copy that lets go of the rows that were dropped."""
+        if self.kept is None:
+            return self
+        return Batch({name: self.column(name) for name in {**self.stored, **self.computed}}, self.rows, self.codes)
 
 
 class Source(Protocol):
@@ -59,14 +71,14 @@ class Source(Protocol):
 
 
 class Values(Protocol):
-    """A column's distinct values, in sorted order."""
+    """A column's distinct values. They are sorted, unless they are many ids that only sort rows into levels."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Value: ...
 
     def numbers(self) -> Ints:
-        """All of them, where they are whole numbers."""
+        """All of them, where they are periods: whole numbers as they are, and dates in their own spacing."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,7 @@ def label(value: Value) -> str:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sample(ABC):
     """The rows that one fit uses. Every level occurs, and no value is missing."""
 
     source: Source
@@ -122,3 +134,22 @@ class Sample:
     dropped: DroppedRows = field(default_factory=DroppedRows)
     missing_by_column: Mapping[str, int] = field(default_factory=dict)
     emptied: Mapping[Term, int] = field(default_factory=dict)  # clusters and effects that missing values removed
+
+    @property
+    @abstractmethod
+    def everywhere(self) -> Source:
+        """All the file's rows (under --by, the group's), filtered and incomplete ones too, for prediction.
+
+        They have this sample's codes, with MISSING for a level that it lacks, and its computed columns.
+        """
+
+    @abstractmethod
+    def changed(self, compute: Callable[[Batch], Mapping[str, NDArray[Any]]]) -> "Sample":
+        """With numeric columns added or replaced. `compute` can be pickled, and may be called at every pass."""
+
+    @abstractmethod
+    def narrowed(self, keep: Callable[[Batch], Mask], reason: str) -> "Sample":
+        """The rows where `keep` holds, less any new singletons, with new codes. `reason` is a field of DroppedRows.
+
+        `keep` can be pickled, and may be called at every pass. Raises NotEstimableError where no row is left.
+        """

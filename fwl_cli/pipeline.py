@@ -1,52 +1,65 @@
 """The one way from a request to fits."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
 from time import perf_counter
-from typing import TypeVar
 
 from fwl_cli.batch import Batch
-from fwl_cli.data.dataset.survey import Survey, take_survey
+from fwl_cli.data.dataset.views import read_views
 from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
-from fwl_cli.data.execution.stream import Threads, Workers
+from fwl_cli.data.execution.stream import Stream, Threads, Workers, reported
 from fwl_cli.data.files.protocol import Table
 from fwl_cli.data.files.table import open_table
-from fwl_cli.data.sample.groups import find_groups
-from fwl_cli.data.sample.sample import Pool, draw_sample, outcome_sets
+from fwl_cli.data.sample.groups import Groups
+from fwl_cli.data.sample.pool import Pool
+from fwl_cli.data.sample.sample import draw_sample
+from fwl_cli.data.spec.derived import uses
 from fwl_cli.data.spec.options import check_options
-from fwl_cli.data.spec.roles import assign_roles, mentioned
-from fwl_cli.errors import NotEstimableError
+from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
+from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.records.request import Allowance, Model, Progress, Request
 from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.regression.engine import Fitted, fit_sample
 from fwl_cli.regression.footprint import largest_footprint
 from fwl_cli.regression.summary import summarise
 
-T = TypeVar("T")
+BYTES_PER_FIT = 12_000  # of a small fit's record, and of its text while that is written
 
 
 @dataclass(frozen=True)
-class Records:
-    fits: tuple[Fit, ...]
-    failures: tuple[Failure, ...]
-
-
-@dataclass(frozen=True)
-class Outcome(Records):
+class Outcome:
     """What became of the outcomes that share one sample."""
 
+    fits: tuple[Fit, ...]
+    failures: tuple[Failure, ...]
     fitted: Fitted | None  # None where the sample as a whole could not be fitted
     pool: Pool  # the rows that the sample was drawn from
-
-    def records(self) -> Records:
-        return Records(self.fits, self.failures)
 
 
 def run(request: Request, progress: Progress | None = None) -> Result:
     with open_run(request, progress) as opened:
-        return opened.result(opened.records())
+        return opened.result(opened.samples())
+
+
+def run_many(requests: Sequence[Request], progress: Progress | None = None) -> list[Result | FwlError]:
+    """Each request's result or fault, in order. Those that read one file in the same way share the read."""
+    answers: dict[int, Result | FwlError] = {}
+    by_input: dict[object, dict[int, Request]] = {}
+    for i, request in enumerate(requests):
+        try:
+            check_options(request, needs_treatment=True)
+            mentioned(request)
+            by_input.setdefault((request.file, request.reading, request.memory, request.scheduler), {})[i] = request
+        except FwlError as error:
+            answers[i] = error
+    for sharing in by_input.values():
+        try:
+            with _open_input(list(sharing.values()), progress) as opened:
+                answers |= opened.answers(sharing)
+        except FwlError as error:
+            answers |= dict.fromkeys(sharing, error)
+    return [answers[i] for i in range(len(requests))]
 
 
 @contextmanager
@@ -57,58 +70,131 @@ def open_run(
 
     `reserve` is the memory, in bytes, that the caller needs for its own work.
     """
-    start = perf_counter()
     check_options(request, needs_treatment=needs_treatment)
-    cap = cap_of(request.memory)
-    with ExitStack() as stack:
-        table = stack.enter_context(open_table(request.file, request.reading, mentioned(request), part_cells(cap)))
-        roles = assign_roles(request, table.columns, table.name)
-        memory = plan_memory(cap, table, reserve)
-        workers: Workers = Threads(memory.threads)
-        if request.scheduler:
-            from fwl_cli.data.execution.scheduler import connect
+    with _open_input([request], progress, reserve) as opened:
+        (only,) = opened.read([assign_roles(request, opened.table.columns, opened.table.name)])
+        yield only
 
-            workers = stack.enter_context(connect(request.scheduler))
-        survey = take_survey(table, roles, workers, memory, progress, hold=not request.scheduler)
-        yield Run(survey, memory, start, remote=bool(request.scheduler))
+
+class _ReadClock:
+    """The time spent on reading and on choosing rows, which the next fit to be reported carries."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds += perf_counter() - start
+
+    def collect(self) -> float:
+        seconds, self.seconds = self.seconds, 0.0
+        return seconds
+
+
+@contextmanager
+def _open_input(requests: Sequence[Request], progress: Progress | None, reserve: int = 0) -> Iterator["_Input"]:
+    request, clock = requests[0], _ReadClock()
+    with ExitStack() as stack:
+        with clock.running():
+            cap, names = cap_of(request.memory), set().union(*map(mentioned, requests))
+            table = stack.enter_context(open_table(request.file, request.reading, names, part_cells(cap)))
+            memory = plan_memory(cap, table, reserve)
+            workers: Workers = Threads(memory.threads)
+            if request.scheduler:
+                from fwl_cli.data.execution.scheduler import connect
+
+                workers = stack.enter_context(connect(request.scheduler))
+        yield _Input(table, Stream(table.parts, workers, progress), memory, clock)
+
+
+@dataclass(frozen=True)
+class _Input:
+    table: Table
+    parts: Stream
+    memory: Allowance
+    clock: _ReadClock
+
+    def read(self, models: Sequence[Roles]) -> list["Run"]:
+        with self.clock.running():
+            dataset, views = read_views(self.table, models, self.parts, self.memory)
+            reserve = 0
+            for view in views:
+                values = {name: len(dataset.dictionaries[key]) for name, key in view.factors.items()}
+                model, categories = view.model, view.reader.categories
+                reserve = max(reserve, largest_footprint(model, categories, values, dataset.size, self.memory.threads))
+            room = 0 if self.parts.workers.remote else max(self.memory.free - reserve - dataset.table_bytes, 0)
+            # Held rows leave room for the copies that --by makes.
+            if dataset.held_bytes > (room // 3 if any(view.model.by for view in views) else room):
+                dataset = replace(dataset, batches=None)
+            pools = [Pool.of(dataset, view, room - dataset.held_bytes) for view in views]
+            return [Run(self.table, pool, self.memory, self.clock) for pool in pools]
+
+    def answers(self, requests: dict[int, Request]) -> Iterator[tuple[int, Result | FwlError]]:
+        """Models share a read unless they need a column in different types, such as a number and a category."""
+        reads: list[tuple[dict[str, object], dict[int, Roles]]] = []
+        for i, request in requests.items():
+            try:
+                roles = assign_roles(request, self.table.columns, self.table.name)
+            except FwlError as error:
+                yield i, error
+                continue
+            own = uses(roles)
+            shared = next((r for r in reads if all(r[0].get(name, use) == use for name, use in own.items())), None)
+            if shared is None:
+                reads.append(shared := ({}, {}))
+            shared[0].update(own)
+            shared[1][i] = roles
+        for _, models in reads:
+            yield from self._answers(list(models.items()))
+
+    def _answers(self, models: list[tuple[int, Roles]]) -> Iterator[tuple[int, Result | FwlError]]:
+        try:
+            runs: list[Run] | FwlError = self.read([roles for _, roles in models])
+        except FwlError as error:
+            runs = error.with_traceback(None)  # The traceback would keep the rows.
+        if isinstance(runs, list):
+            for (i, _), one in zip(models, runs, strict=True):
+                try:
+                    yield i, one.result(one.samples())
+                except FwlError as error:
+                    yield i, error.with_traceback(None)
+        elif len(models) == 1:
+            yield models[0][0], runs
+        else:
+            # A fault in one model's columns must not fail the others.
+            yield from self._answers(models[: len(models) // 2])
+            yield from self._answers(models[len(models) // 2 :])
 
 
 class Run:
-    def __init__(self, survey: Survey, memory: Allowance, start: float, *, remote: bool) -> None:
-        self.survey, self.memory = survey, memory
-        self.table: Table = survey.table
-        self.model: Model = survey.loader.model
-        values = {name: len(dictionary) for name, dictionary in survey.dictionaries.items()}
-        reserve = largest_footprint(self.model, survey.loader.categories, values, survey.findings.rows, memory.threads)
-        self._room = 0 if remote else max(memory.free - reserve, 0)
-        # Held rows leave room for the copies that --by makes.
-        self._stream = survey.stream(self._room * 2 // 3 if self.model.by else self._room)
-        self._room -= survey.findings.rows * survey.row_bytes if self._stream.resident else 0
-        self._read_seconds = perf_counter() - start
+    """One model on rows that have been read."""
+
+    def __init__(self, table: Table, pool: Pool, memory: Allowance, clock: _ReadClock) -> None:
+        self.table, self.dataset, self.memory = table, pool.dataset, memory
+        self.survey = self.dataset
+        self.model: Model = pool.view.model
+        self._pool, self._clock, self._notes = pool, clock, tuple(table.notes)
 
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
-        sets = [self.model.y] if shared else outcome_sets(self.survey)
-        for pool in self._each_pool(lambda pool: pool, 1):
-            for outcomes in sets:
-                yield self._fit(self.survey, pool, outcomes)
-
-    def records(self) -> Iterator[Records]:
-        """As `samples`, where only the records are wanted, so that other processes can fit some of the groups."""
-        sets = outcome_sets(self.survey)
-
-        def fit_all(pool: Pool) -> list[Records]:
-            return [self._fit(self.survey, pool, outcomes).records() for outcomes in sets]
-
-        return chain.from_iterable(self._each_pool(fit_all, self.memory.threads))
+        sets = [self.model.y] if shared else self._pool.outcome_sets()
+        waiting = (pair for pool in self._pools() for pair in pool.each_for(sets))
+        while True:
+            with self._clock.running():
+                pair = next(waiting, None)
+            if pair is None:
+                return
+            yield self._fit(*pair, self._clock)
 
     def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> Outcome:
         """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
-        # The survey then no longer tells which rows count, so they are counted afresh.
-        survey = replace(self.survey, findings=replace(self.survey.findings, zero_weights=True))
-        return self._fit(survey, replace(pool, stream=pool.stream.then(thin)), (outcome,))
+        return self._fit(pool.thinned(thin), (outcome,), _ReadClock())
 
-    def result(self, samples: Iterable[Records]) -> Result:
+    def result(self, samples: Iterable[Outcome]) -> Result:
         """The records, group by group in the order of --y. Where a single fit was asked for, its failure is raised."""
         fits: list[Fit] = []
         failures: list[Failure] = []
@@ -118,24 +204,29 @@ class Run:
             del outcome  # so that its level tables are freed before the next fit
         if failures and len(self.model.y) == 1 and not self.model.by:
             raise NotEstimableError(failures[0].message)
-        groups = {id(fit.group): i for i, fit in enumerate(fits)}
-        fits.sort(key=lambda fit: (groups[id(fit.group)], self.model.y.index(fit.outcome)))
-        return Result(self.model, tuple(fits), tuple(failures), tuple(self.table.notes))
+        groups, places = {id(fit.group): i for i, fit in enumerate(fits)}, {y: i for i, y in enumerate(self.model.y)}
+        fits.sort(key=lambda fit: (groups[id(fit.group)], places[fit.outcome]))
+        return Result(self.model, tuple(fits), tuple(failures), self._notes)
 
-    def _each_pool(self, function: Callable[[Pool], T], processes: int) -> Iterator[T]:
+    def _pools(self) -> Iterator[Pool]:
         if not self.model.by:
-            return iter([function(Pool(self._stream, self.survey.findings.filtered.total()))])
-        return find_groups(self.survey, self._stream).map(function, self._room, processes)
+            return iter([self._pool])
+        groups, stream = Groups(self._pool), self._pool.stream
+        records = len(groups) * len(self.model.y) * BYTES_PER_FIT
+        self.memory.require(records, f"Reporting {len(groups) * len(self.model.y):,} fits")
+        return reported(groups.pools(max(stream.room - records, 0)), "groups", len(groups), stream.progress)
 
-    def _fit(self, survey: Survey, pool: Pool, outcomes: tuple[str, ...]) -> Outcome:
+    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock) -> Outcome:
         try:
-            start = perf_counter()
-            sample = draw_sample(survey, pool, outcomes, self.memory)
-            read_seconds = self._read_seconds + perf_counter() - start
+            with clock.running():
+                sample = draw_sample(pool, outcomes, self.memory)
             fitted = fit_sample(self.model, sample)
         except NotEstimableError as error:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
-        records = list(summarise(fitted, read_seconds))
-        cautions = survey.loader.reader.cautions
-        fits = tuple(replace(r, warnings=(*r.warnings, *cautions)) for r in records if isinstance(r, Fit))
+        records, cautions = list(summarise(fitted, 0.0)), pool.view.reader.cautions
+        fits = tuple(
+            replace(fit, timings={**fit.timings, "read": clock.collect()}, warnings=(*fit.warnings, *cautions))
+            for fit in records
+            if isinstance(fit, Fit)
+        )
         return Outcome(fits, tuple(record for record in records if isinstance(record, Failure)), fitted, pool)

@@ -35,15 +35,18 @@ def test_each_group_and_outcome_equals_its_own_run(rows_held, monkeypatch):
     frame = draw()
     request = request_for("frame", y="y y2 y3", treat="x", by="g k", **OPTIONS)
     with reading(frame, 77, held=rows_held is None), pipeline.open_run(request) as opened:
-        monkeypatch.setattr(opened, "_room", (rows_held or 0) * opened.survey.row_bytes)
-        fits = opened.result(opened.records()).fits
+        pool = opened._pool
+        if rows_held is not None:
+            opened._pool = replace(pool, stream=replace(pool.stream, room=2 * rows_held * pool.row_bytes))
+        monkeypatch.setattr(pipeline, "BYTES_PER_FIT", 0)
+        fits = opened.result(opened.samples()).fits
     expected = [(g, k, y) for g in "pqr" for k in (9, 10) for y in ("y", "y2", "y3")]
     assert [(f.group["g"], f.group["k"], f.outcome) for f in fits] == expected
     for found in fits:
         assert_same(found, fit(frame.filter(**found.group), y=found.outcome, **OPTIONS))
 
 
-def test_many_small_groups_are_shared_among_processes():
+def test_many_small_groups():
     frame = draw(4000).with_columns(name=(pl.int_range(4000) % 150).cast(pl.String), t=pl.int_range(4000))
     options = {"controls": "a g", "se": "nw", "time": "t", "lags": 200, "where": ["x > -2"]}
     fits = run(frame, batch=900, by="name", **options).fits

@@ -1,7 +1,7 @@
 """Values that no regression can use: infinities, undefined results of SQL, and impossible weights."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Mask
-from fwl_cli.data.dataset.coding import unnamed
-from fwl_cli.data.dataset.loading import Chunk, Loader, as_array
+from fwl_cli.data.dataset.dataset import Summary, as_array
 from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.spec.derived import PASSES
+from fwl_cli.data.spec.roles import Roles
 from fwl_cli.errors import InputError
+from fwl_cli.records.request import Model, union
 
 # Squares and their sums must stay inside double precision.
 LARGEST = 1e140
@@ -29,59 +31,69 @@ class Fault:
     value: float
 
 
-def find_faults(loader: Loader, frame: pl.DataFrame, chunk: Chunk, suspects: Sequence[str]) -> list[Fault]:
-    """`suspects` are the numeric columns that a quick sum of squares did not clear."""
+def find_faults(roles: Roles, frame: pl.DataFrame, summaries: Mapping[str, Summary]) -> list[Fault]:
+    """Among a part's rows that pass the filter. `summaries` are those of the model's numeric columns."""
     faults = []
-    for column, kind, values, bad in _tests(loader, frame, chunk, suspects):
+    for column, kind, values, bad in _tests(roles, frame, summaries):
+        if roles.model.where and bad.any():
+            bad = bad & frame[PASSES].to_numpy()
         if bad.any():
-            first = int(bad.argmax())
-            row = first if chunk.passed is None else int(chunk.passed[first])
-            faults.append(Fault(column, kind, int(bad.sum()), row, float(values[first])))
+            faults.append(Fault(column, kind, int(bad.sum()), int(bad.argmax()), float(values[bad.argmax()])))
     return faults
 
 
 def _tests(
-    loader: Loader, frame: pl.DataFrame, chunk: Chunk, suspects: Sequence[str]
+    roles: Roles, frame: pl.DataFrame, summaries: Mapping[str, Summary]
 ) -> Iterator[tuple[str, str, NDArray[Any], Mask]]:
-    model = loader.model
-    for name, dtype in loader.schema.items():
-        if not dtype.is_float() or (name in chunk.numbers and name not in suspects and name not in loader.derived):
+    model = roles.model
+    cleared = {name for name, summary in summaries.items() if summary.largest <= LARGEST}
+    for name in union((model.columns, *(names.values() for names in roles.mentions.values()), model.derive)):
+        if (name in cleared and name not in model.derive) or not frame[name].dtype.is_float():
             continue
-        values = chunk.numbers[name] if name in chunk.numbers else as_array(frame[name])
-        if name in loader.derived:
-            yield name, "undefined", values, ~unnamed(frame[name]).is_finite().fill_null(True).to_numpy()
+        values = as_array(frame[name])
+        if name in model.derive:
+            yield name, "undefined", values, ~frame[name].alias("").is_finite().fill_null(True).to_numpy()
         else:
             yield name, "infinite", values, np.isinf(values)
-        if name in chunk.numbers:
+        if name in summaries and name not in cleared:
             yield name, "huge", values, np.abs(values, dtype=np.float64) > LARGEST
     if name := model.weight_column or "":
-        yield name, "negative", chunk.numbers[name], chunk.numbers[name] < 0
-    if name := model.freq_weights or "":
-        yield name, "count", chunk.numbers[name], chunk.numbers[name] > MOST_FREQUENT
+        values = as_array(frame[name])
+        yield name, "negative", values, values < 0
+        if model.freq_weights:
+            yield name, "count", values, values > MOST_FREQUENT
     for name, kind in ((model.freq_weights or "", "frequency"), (model.time or "", "period")):
-        if name and loader.schema[name].is_float():
+        if name and frame[name].dtype.is_float():
             values = as_array(frame[name])
-            yield name, kind, values, np.abs(values - np.rint(values)) > 0
+            with np.errstate(invalid="ignore"):
+                fractional = np.abs(values - np.rint(values)) > 0
+            yield name, kind, values, fractional
 
 
-def refuse_faults(found: Sequence[Sequence[Fault]], table: Table, loader: Loader) -> None:
+def refuse_tiny(summaries: Mapping[str, Summary]) -> None:
+    for name, summary in summaries.items():
+        if 0 < summary.largest < 1 / LARGEST:
+            raise InputError(f"Every value of '{name}' is within ±{1 / LARGEST:g}. Rescale it with --derive.")
+
+
+def refuse_faults(found: Sequence[Sequence[Fault]], table: Table, model: Model) -> None:
     """Raise for the first kind of fault, counted over all parts."""
     for part, faults in zip(table.parts, found, strict=True):
         for first in faults:
             same = (f for others in found for f in others if (f.column, f.kind) == (first.column, first.kind))
             count = sum(fault.count for fault in same)
             place = f"{count:,} row{'s' * (count > 1)}, first {first.value:g} at {table.locate(part, first.row)}"
-            fact, remedy = _words(first, loader)
+            fact, remedy = _words(first, model)
             raise InputError(f"'{first.column}' {fact} in {place}. {remedy}")
 
 
-def _words(fault: Fault, loader: Loader) -> tuple[str, str]:
+def _words(fault: Fault, model: Model) -> tuple[str, str]:
     name = fault.column if fault.column.isidentifier() else '"' + fault.column.replace('"', '""') + '"'
     finite = f"--where {shlex.quote(f'abs({name}) < 1e308')}"
     return {
         "infinite": ("is infinite", f"Mend the file, or leave those rows out with {finite}."),
         "undefined": (
-            f"= {loader.model.derive.get(fault.column)} is not finite",
+            f"= {model.derive.get(fault.column)} is not finite",
             f"Leave those rows out with {finite}, or change the expression.",
         ),
         "huge": (f"is beyond ±{LARGEST:g}", "Rescale it with --derive, or mark a missing-value code with --na."),

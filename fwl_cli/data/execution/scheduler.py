@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 from uuid import uuid4
 
 from fwl_cli.data.execution.stream import ahead
@@ -21,6 +21,7 @@ WORKER_SECONDS = 20  # how long to wait while the cluster has no worker
 class Cluster:
     client: Any
     address: str
+    remote: ClassVar[bool] = True
 
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         import cloudpickle

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch
 from fwl_cli.records.request import Progress
@@ -15,6 +17,8 @@ T = TypeVar("T")
 
 
 class Workers(Protocol):
+    remote: ClassVar[bool]  # so that what a function returns has to travel
+
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Results in order, with few of them waiting at a time."""
 
@@ -26,6 +30,7 @@ def cores() -> int:
 @dataclass(frozen=True)
 class Threads:
     count: int
+    remote: ClassVar[bool] = False
 
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         if len(items) < 2:
@@ -58,32 +63,43 @@ def reported(results: Iterable[T], stage: str, total: int, progress: Progress | 
 
 @dataclass(frozen=True)
 class Stream:
-    items: Sequence[Any]  # batches, or what `load` turns into batches
+    items: Sequence[Any]  # what `steps` turn into batches, at each pass
     workers: Workers
     progress: Progress | None = None
-    load: Callable[[Any], Batch] | None = None
-
-    @property
-    def resident(self) -> bool:
-        return self.load is None
+    steps: tuple[Callable[[Any], Batch], ...] = ()
+    resident: bool = True  # so that a pass reads no file
+    room: int = 0  # bytes that `held` may still use
 
     def map(self, function: Callable[[Batch], T], stage: str) -> Iterator[T]:
-        results = self.workers.map(self._after_load(function), self.items)
+        results = self.workers.map(partial(_apply, self.steps, function), self.items)
         return reported(results, stage, len(self.items), self.progress)
 
     def first(self, function: Callable[[Batch], T]) -> T:
-        attempt = self._after_load(lambda batch: [function(batch)] if len(batch) else [])
+        attempt = partial(_apply, self.steps, lambda batch: [function(batch)] if len(batch) else [])
         return next(result for item in self.items for found in self.workers.map(attempt, [item]) for result in found)
 
-    def then(self, change: Callable[[Batch], Batch]) -> "Stream":
-        """The changed batches: computed now if they are held, and at each read if not."""
-        if self.resident:
-            return replace(self, items=list(self.workers.map(change, self.items)))
-        return replace(self, load=self._after_load(change))
+    def then(self, step: Callable[[Batch], Batch]) -> "Stream":
+        return replace(self, steps=(*self.steps, step))
 
-    def _after_load(self, function: Callable[[Batch], T]) -> Callable[[Any], T]:
-        return function if self.load is None else partial(_compose, function, self.load)
+    def held(self) -> "Stream":
+        """With the steps taken once and for all, if the rows are in memory and there is room for what the steps add."""
+        if not self.resident or not self.steps:
+            return self
+        batches, added = [], 0
+        for item, batch in zip(self.items, replace(self, progress=None).map(lambda batch: batch, ""), strict=True):
+            batches.append(batch)
+            old = set(map(id, _per_row(item)))
+            added += sum(array.nbytes for array in _per_row(batch) if id(array) not in old)
+            if added * len(self.items) > self.room * len(batches):
+                return self
+        return replace(self, items=batches, steps=(), room=self.room - added)
 
 
-def _compose(outer: Callable[[Batch], T], inner: Callable[[Any], Batch], item: Any) -> T:
-    return outer(inner(item))
+def _apply(steps: Sequence[Callable[[Any], Batch]], function: Callable[[Batch], T], item: Any) -> T:
+    for step in steps:
+        item = step(item)
+    return function(item)
+
+
+def _per_row(batch: Batch) -> list[NDArray[Any]]:
+    return [*batch.codes.values(), *batch.computed.values(), *([] if batch.kept is None else [batch.kept])]

@@ -1,90 +1,138 @@
-"""From the rows that pass the filter to the sample of one fit."""
+"""From a pool of rows to the sample of one fit: one mask, and one lookup from the dataset's codes to the sample's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fwl_cli.batch import Sample, factor_of, factors_of
-from fwl_cli.data.dataset.coding import is_text
-from fwl_cli.data.dataset.survey import Survey
+from fwl_cli.batch import MISSING, Batch, Ints, Levels, Mask, Sample, factor_of, factors_of
+from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
-from fwl_cli.data.sample.census import Census, Sieve, Tally, recoded, take_census
-from fwl_cli.data.sample.singletons import singleton_rule
+from fwl_cli.data.sample.counts import Coder, Counts, Keys, Rule, count
+from fwl_cli.data.sample.pool import Pool as Pool
+from fwl_cli.data.sample.singletons import peel_singletons
+from fwl_cli.data.spec.derived import is_number
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.records.request import Allowance, Term, Value, term_name
+from fwl_cli.records.request import Allowance, Model, Term, term_name
 from fwl_cli.records.result import DroppedRows
 
 NEARLY_EVERY_ROW = 0.9
 
 
-@dataclass(frozen=True)
-class Pool:
-    """The rows that pass the filter: all of them, or one group's."""
+@dataclass(frozen=True, kw_only=True)
+class DrawnSample(Sample):
+    source: Stream
+    all_rows: Stream
+    model: Model
 
-    stream: Stream
-    filtered: int
-    group: Mapping[str, Value] | None = None
-    ungrouped: int = 0  # rows in no group
+    @property
+    def everywhere(self) -> Stream:
+        return self.all_rows
+
+    def changed(self, compute: Callable[[Batch], Mapping[str, NDArray[Any]]]) -> "DrawnSample":
+        step = partial(_compute, compute)
+        return replace(self, source=self.source.then(step).held(), all_rows=self.all_rows.then(step))
+
+    def narrowed(self, keep: Callable[[Batch], Mask], reason: str) -> "DrawnSample":
+        rule = Rule(keep, frequencies=self.model.freq_weights)
+        keys = {factor: Keys(factor, (len(levels),), self.rows) for factor, levels in self.factors.items()}
+        counts = count(self.source, rule, keys)
+        chosen = _select(self.source, self.model, rule, keys, counts)
+        dropped = replace(self.dropped, singleton=self.dropped.singleton + chosen.singletons)
+        dropped = replace(dropped, **{reason: getattr(dropped, reason) + counts.rejected})
+        if counts.rows == chosen.singletons:
+            raise no_rows(dropped, self.missing_by_column)
+        return replace(
+            self,
+            source=chosen.source,
+            all_rows=self.all_rows.then(chosen.recode),
+            rows=counts.rows - chosen.singletons,
+            n=counts.n - chosen.singletons,
+            factors={f: Levels(old.values, old.keys[chosen.keys[f]]) for f, old in self.factors.items()},
+            dropped=dropped,
+        )
 
 
-def outcome_sets(survey: Survey) -> list[tuple[str, ...]]:
-    """Outcomes that are missing in the same rows share a sample, and so most of their work."""
-    sets: dict[int, tuple[str, ...]] = {}
-    for name, pattern in survey.findings.patterns.items():
-        sets[pattern] = (*sets.get(pattern, ()), name)
-    return list(sets.values())
-
-
-def sieve_for(survey: Survey, factors: tuple[Term, ...], columns: tuple[str, ...], *, weighed: bool) -> Sieve:
-    return Sieve(
-        survey.loader.model,
-        tuple(name for name in columns if name in survey.findings.gaps),
-        weighed and survey.findings.zero_weights,
-        {factor: tuple(len(survey.dictionaries[name]) for name in factor) for factor in factors},
-    )
-
-
-def draw_sample(survey: Survey, pool: Pool, outcomes: tuple[str, ...], memory: Allowance) -> Sample:
-    model, categories = survey.loader.model, survey.loader.categories
-    columns = tuple(name for name in model.columns if name in outcomes or name not in model.y)
-    sieve = sieve_for(survey, factors_of(model, categories), columns, weighed=True)
-    drops_singletons = bool(model.absorb) and not model.keep_singletons
-    if pool.group or drops_singletons or sieve.gaps or sieve.zero_weights or any(len(f) > 1 for f in sieve.shapes):
-        complete = take_census(pool.stream, sieve)
+def draw_sample(pool: Pool, outcomes: tuple[str, ...], memory: Allowance) -> DrawnSample:
+    dataset, model, categories = pool.dataset, pool.view.model, pool.view.reader.categories
+    keys = pool.keys(factors_of(model, categories))
+    rule = pool.rule([*outcomes, *model.columns[len(model.y) :]])
+    rule = replace(rule, weights=model.weight_column, frequencies=model.freq_weights)
+    if pool.whole and rule == Rule() and all(len(factor) == 1 for factor in keys):
+        # No row can drop out, so the dataset's counts spare a pass.
+        levels = {f: (np.arange(keys[f].span), dataset.dictionaries[f[0]].counts.copy()) for f in keys}
+        counts = Counts(pool.size, pool.size, levels=dict(levels))
     else:
-        complete = _whole(survey, sieve)
-    census = complete
-    if drops_singletons and (rule := singleton_rule(pool.stream, sieve, complete)):
-        sieve = replace(sieve, also=rule)
-        census = take_census(pool.stream, sieve)
-    sample = Sample(
-        source=recoded(pool.stream, sieve, census),
+        counts = count(pool.stream, rule, keys, [f for f in keys if f in (*model.absorb, *model.cluster)])
+    chosen = _select(pool.stream, model, rule, keys, counts)
+    sample = DrawnSample(
+        source=chosen.source,
+        all_rows=pool.stream.then(chosen.recode),
+        model=model,
         outcomes=outcomes,
-        rows=census.rows,
-        n=census.n,
-        factors=census.levels(survey.dictionaries),
+        rows=counts.rows - chosen.singletons,
+        n=counts.n - chosen.singletons,
+        factors={f: Levels(tuple(dataset.dictionaries[name] for name in f), found) for f, found in chosen.keys.items()},
         categories=categories,
-        coarse=frozenset(survey.findings.coarse),
-        weights=survey.findings.weights,
+        coarse=dataset.coarse,
+        weights=counts.weights,
         memory=memory,
         group=pool.group,
         ungrouped=pool.ungrouped,
-        dropped=DroppedRows(pool.filtered, complete.missing, complete.zero_weight, complete.n - census.n),
-        missing_by_column=dict(complete.missing_by_column),
-        emptied=complete.emptied(),
+        dropped=DroppedRows(counts.rejected, counts.missing, counts.zero_weight, chosen.singletons),
+        missing_by_column={
+            name: counts.missing_by_column[name] for name in rule.gaps if counts.missing_by_column[name]
+        },
+        emptied=counts.emptied,
     )
     if not sample.rows:
         raise no_rows(sample.dropped, sample.missing_by_column)
-    _refuse_identifiers(sample, survey)
+    _refuse_identifiers(sample, pool.view)
     return sample
 
 
-def _whole(survey: Survey, sieve: Sieve) -> Census:
-    """Where no row can drop out, the survey already is the census, which spares a pass."""
-    every = {factor: np.arange(shape[0]) for factor, shape in sieve.shapes.items()}
-    tallies = {factor: Tally(keys, keys[:0]) for factor, keys in every.items()}
-    return Census(survey.findings.rows, survey.findings.frequency, tallies=tallies)
+@dataclass(frozen=True)
+class _Selection:
+    source: Stream
+    recode: Callable[[Batch], Batch]  # gives any rows the selection's codes
+    keys: Mapping[Term, Ints]  # of the levels that are left
+    singletons: int
+
+
+def _select(stream: Stream, model: Model, rule: Rule, keys: Mapping[Term, Keys], counts: Counts) -> _Selection:
+    """The rows that `rule` keeps, which `counts` describes, less the singletons among them."""
+    found = {factor: levels for factor, (levels, _) in counts.levels.items()}
+    sizes = {factor: rows for factor, (_, rows) in counts.levels.items()}
+    recode, singletons = _recoder(keys, found), 0
+    if not model.keep_singletons and any((sizes[factor] == 1).any() for factor in model.absorb):
+        singletons = peel_singletons(stream.then(partial(_keep, rule, recode, ())), model.absorb, sizes)
+        found = {factor: levels[sizes[factor] > 0] for factor, levels in found.items()}
+        recode = _recoder(keys, found)
+    source = stream.then(partial(_keep, rule, recode, model.absorb if singletons else ())).held()
+    return _Selection(source, recode, found, singletons)
+
+
+def _recoder(keys: Mapping[Term, Keys], found: Mapping[Term, Ints]) -> Callable[[Batch], Batch]:
+    return partial(_recode, {factor: Coder(keys[factor], found[factor]) for factor in keys})
+
+
+def _recode(coders: Mapping[Term, Coder], batch: Batch) -> Batch:
+    return replace(batch, codes={factor: coder(batch) for factor, coder in coders.items()})
+
+
+def _keep(rule: Rule, recode: Callable[[Batch], Batch], peeled: Sequence[Term], batch: Batch) -> Batch:
+    """A singleton is known by its level, which has lost its code."""
+    mask, batch = rule(batch), recode(batch)
+    for factor in peeled:
+        mask &= batch.codes[factor] != MISSING
+    return batch.only(mask)
+
+
+def _compute(compute: Callable[[Batch], Mapping[str, NDArray[Any]]], batch: Batch) -> Batch:
+    return replace(batch, computed={**batch.computed, **compute(batch)})
 
 
 def no_rows(dropped: DroppedRows, missing_by_column: Mapping[str, int]) -> NotEstimableError:
@@ -99,11 +147,11 @@ def no_rows(dropped: DroppedRows, missing_by_column: Mapping[str, int]) -> NotEs
     return NotEstimableError(f"No rows are left: {found}." if found else "The file has a header but no rows.")
 
 
-def _refuse_identifiers(sample: Sample, survey: Survey) -> None:
-    model, schema = survey.loader.model, survey.loader.schema
+def _refuse_identifiers(sample: Sample, view: View) -> None:
+    model, schema = view.model, view.reader.schema
     for term in model.regressors:
         factor = factor_of(term, sample.categories)
-        if not factor or not any(is_text(schema[name]) or schema[name].is_temporal() for name in factor):
+        if not factor or all(is_number(schema[name]) for name in factor):
             continue
         levels = len(sample.factors[factor])
         if levels > max(1, NEARLY_EVERY_ROW * sample.n):

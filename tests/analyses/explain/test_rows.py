@@ -1,7 +1,6 @@
 """Rows at the edge of what the formulas can judge, and the search for sets."""
 
 import pickle
-from functools import partial
 from itertools import combinations
 
 import cloudpickle
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fwl_cli import pipeline
 from fwl_cli.analyses.explain import hat, rows
 from fwl_cli.data.execution.stream import Threads
 from tests.analyses.explain.brute import Brute, explain, only, simulated
@@ -160,10 +158,6 @@ def test_the_passes_travel_to_workers_and_bring_back_little(monkeypatch):
     monkeypatch.setattr(rows, "MOST_REMOVED", 500)
     local = only(data, **options)
     monkeypatch.setattr(Threads, "map", remote)
-    monkeypatch.setattr(pipeline, "take_survey", partial(_not_holding, pipeline.take_survey))
+    monkeypatch.setattr(Threads, "remote", True)
     assert only(data, **options) == local and local.flips.sign
     assert max(sent + returned) < 8 * 20_000
-
-
-def _not_holding(take_survey, *args, hold):
-    return take_survey(*args, hold=False)

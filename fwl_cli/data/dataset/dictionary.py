@@ -1,0 +1,151 @@
+"""Integer codes for a column's values.
+
+Values are numbered as they first occur in the file, and then sorted where that is cheap or needed. So no code depends
+on threads, batch sizes or a hash.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fwl_cli.batch import MISSING, Ints
+from fwl_cli.data.dataset.key_table import KeyTable, grown
+from fwl_cli.records.request import Value
+
+ALWAYS_SORTED = 2**14  # levels of text
+
+
+def as_factor(column: pl.Series) -> pl.Series:
+    """Null where missing, and with one spelling of each value."""
+    column = column.alias("")  # Many methods of a Series read a name such as ^a$ as a pattern.
+    if isinstance(column.dtype, pl.Categorical):
+        return column.cast(pl.String)
+    if column.dtype.is_float():
+        return column.fill_nan(None).set(column == 0, 0.0)  # -0.0 has other bits
+    return column.cast(pl.Int8) if column.dtype == pl.Null else column
+
+
+class Encoder:
+    """Numbers and counts the values of a column, batch by batch. Columns come from `as_factor`."""
+
+    def __init__(self, dtype: pl.DataType) -> None:
+        self._hashed = dtype in (pl.String, pl.Int128, pl.UInt128) or dtype.is_decimal()
+        self._runs = [pl.Series(dtype=dtype)]  # of the values, by code
+        self._table, self._seed = KeyTable(), 0
+        self._counts: Ints = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return self._table.size
+
+    def add(self, column: pl.Series, repeats: Ints | None = None) -> Ints:
+        """The codes of a batch. With `repeats`, each entry stands for that many rows, and none is null."""
+        present = column.drop_nulls()
+        while (codes := self._add(present)) is None:
+            self._rehash()
+        self._counts = grown(self._counts, len(self))
+        np.add.at(self._counts, codes, 1 if repeats is None else repeats)
+        return _with_missing(codes, column)
+
+    def find(self, column: pl.Series) -> Ints:
+        """The codes of values that were all added."""
+        return _with_missing(self._table.find(self._keys(column.drop_nulls())), column)
+
+    def finish(self, *, ordered: bool) -> tuple["Dictionary", Ints | None]:
+        """The dictionary, and its code for each code given so far, unless they are the same."""
+        values, counts = pl.concat(self._runs, rechunk=True), self._counts[: len(self)]
+        if (values.dtype != pl.String and values.is_sorted()) or (
+            values.dtype == pl.String and len(values) > ALWAYS_SORTED and not ordered
+        ):
+            return Dictionary(values, counts), None
+        order = _order(values)
+        ranks = np.full(len(values) + 1, MISSING, np.int32)  # The last is for MISSING itself.
+        ranks[order] = np.arange(len(values))
+        return Dictionary(values.gather(order), counts[order]), ranks
+
+    def _add(self, column: pl.Series) -> Ints | None:
+        """None where two values share a hash."""
+        keys = self._keys(column)
+        codes = self._table.find(keys)
+        if len(unknown := np.flatnonzero(codes == MISSING)):
+            new = keys if len(unknown) == len(keys) else keys[unknown]
+            firsts = pl.Series(new).arg_unique().to_numpy()
+            self._table.add(new[firsts])
+            codes[unknown] = self._table.find(new)
+            self._runs.append(column.gather(unknown[firsts]))
+            # Polars gathers quickly from a few runs. Joining only those of like size keeps the copying small.
+            while len(self._runs) > 1 and len(self._runs[-2]) <= 4 * len(self._runs[-1]):
+                self._runs[-2:] = [pl.concat(self._runs[-2:], rechunk=True)]
+        if self._hashed and not pl.concat(self._runs, rechunk=False).gather(codes.view(np.uint32)).equals(column):
+            return None
+        return codes
+
+    def _rehash(self) -> None:
+        self._seed += 1
+        keys = self._keys(pl.concat(self._runs))
+        if pl.Series(keys).n_unique() < len(keys):
+            return self._rehash()
+        # Values that the failed batch brought are forgotten, so that they keep the order in which they occur.
+        values = pl.concat(self._runs).head(int(np.count_nonzero(self._counts)))
+        self._runs, self._table = [values], KeyTable()
+        return self._table.add(keys[: len(values)]) if len(values) else None
+
+    def _keys(self, column: pl.Series) -> Ints:
+        if self._hashed:
+            return column.hash(self._seed).to_numpy().view(np.int64)
+        if column.dtype.is_float():
+            return column.cast(pl.Float64).to_numpy().view(np.int64)
+        return column.to_physical().to_numpy().astype(np.int64, copy=False)
+
+
+def _with_missing(codes: Ints, column: pl.Series) -> Ints:
+    if len(codes) == len(column):
+        return codes
+    everywhere = np.full(len(column), MISSING, np.int32)
+    everywhere[column.is_not_null().to_numpy()] = codes
+    return everywhere
+
+
+def _order(values: pl.Series) -> Ints:
+    """Numbers sort as numbers even where they are kept as text, and a declared order stays."""
+    order = values.arg_sort().to_numpy()
+    if values.dtype == pl.String and not values.head(10).cast(pl.Float64, strict=False).has_nulls():
+        numbers = values.gather(order).cast(pl.Float64, strict=False)
+        if not numbers.has_nulls():
+            return order[np.argsort(numbers.to_numpy(), kind="stable")]
+    return order
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """A column's distinct values, by code."""
+
+    series: pl.Series
+    counts: Ints  # of the rows that have each
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, index: int, /) -> Value:
+        value = self.series.item(index)
+        if isinstance(value, float):
+            # NumPy prints a single-precision 0.1 as 0.1.
+            value = float(str(np.float32(value))) if self.series.dtype == pl.Float32 else value
+            return int(value) if value.is_integer() and abs(value) < 2**63 else value
+        return value if isinstance(value, str | int) else str(value)
+
+    def numbers(self) -> Ints:
+        return self.series.to_physical().cast(pl.Int64, strict=False).fill_null(0).to_numpy()
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """For a part that is read again. Each process builds its own."""
+        encoder = Encoder(self.series.dtype)
+        for start in range(0, len(self), 2**18):
+            encoder.add(self.series.slice(start, 2**18))
+        return encoder
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"series": self.series, "counts": self.counts}

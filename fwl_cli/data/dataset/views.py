@@ -1,0 +1,109 @@
+"""What each model takes from a file, and the one read that serves them all."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+
+from fwl_cli.data.dataset.dataset import Columns, Dataset, Summary, as_array, read_dataset
+from fwl_cli.data.dataset.dictionary import as_factor
+from fwl_cli.data.dataset.faults import Fault, find_faults, refuse_faults, refuse_tiny
+from fwl_cli.data.execution.stream import Stream
+from fwl_cli.data.files.protocol import Reader, Table
+from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader
+from fwl_cli.data.spec.roles import Roles
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Allowance, Model, union
+
+
+@dataclass(frozen=True)
+class View:
+    """A model's columns. Called on a part, it reads them."""
+
+    reader: DerivedReader
+    left_out: frozenset[str] = frozenset()  # outcomes that the fit at hand does not need
+
+    @property
+    def model(self) -> Model:
+        return self.reader.roles.model
+
+    @cached_property
+    def numbers(self) -> Mapping[str, str]:
+        """From each name to the column's key in a dataset that other models may share."""
+        model = self.model
+        outcomes = [name for name in model.y if name not in self.left_out]
+        regressors = [name for name in union(model.regressors) if name not in self.reader.categories]
+        weights = [model.weight_column] if model.weight_column else []
+        return self._keys(union((outcomes, regressors, weights, [PASSES] if model.where else [])))
+
+    @cached_property
+    def factors(self) -> Mapping[str, str]:
+        return self._keys(union((sorted(self.reader.categories), self.model.grouping_columns)))
+
+    @property
+    def ordered(self) -> list[str]:
+        """The keys of the factors whose levels are printed, serve as a reference, or are periods."""
+        printed = {*self.reader.categories, *self.model.by, self.model.time}
+        return [key for name, key in self.factors.items() if name in printed]
+
+    def only(self, outcomes: Collection[str]) -> "View":
+        view = replace(self, left_out=frozenset(self.model.y) - set(outcomes))
+        return view
+
+    def __call__(self, part: Any) -> Columns:
+        frame = self.reader.read(part)[0]
+        numbers = {name: as_array(frame[name]) for name in self.numbers}
+        return Columns(frame.height, numbers, {name: as_factor(frame[name]) for name in self.factors})
+
+    def _keys(self, names: Sequence[str]) -> dict[str, str]:
+        """Models may give one name to different derived columns, and each has its own filter."""
+        model, schema = self.model, self.reader.schema
+        source = repr((model.derive, model.where, model.by, model.panel, model.time, model.freq_weights))
+        return {name: f"{name}\0{source if name in (PASSES, *model.derive) else schema[name]}" for name in names}
+
+
+def read_views(
+    table: Table, models: Sequence[Roles], parts: Stream, memory: Allowance
+) -> tuple[Dataset, Sequence[View]]:
+    """Settle the columns' types and check their values. A late cell that changes a type starts the read again."""
+    stored = stored_reader(table, models)
+    try:
+        readers = [derived_reader(stored, roles) for roles in models]
+    except InputError:
+        # The guess at a column's type may be at fault, or a typo in the file that the reader can name.
+        stored = stored.settle(list(parts.map(partial(_evidence, stored), "reading")))
+        readers = [derived_reader(stored, roles) for roles in models]
+    while True:
+        views = [View(reader) for reader in readers]
+        dataset, found = read_dataset(parts, partial(_inspect, views), union(v.ordered for v in views), memory)
+        readers = [view.reader.settle([part[i][0] for part in found]) for i, view in enumerate(views)]
+        if all(reader is view.reader for reader, view in zip(readers, views, strict=True)):
+            break
+        del dataset
+    for i, view in enumerate(views):
+        refuse_faults([part[i][1] for part in found], table, view.model)
+        refuse_tiny({name: dataset.summaries[key] for name, key in view.numbers.items()})
+    return dataset, views
+
+
+def _evidence(reader: Reader, part: Any) -> Any:
+    return reader.read(part)[1]
+
+
+def _inspect(views: Sequence[View], part: Any) -> tuple[Columns, Mapping[str, Summary], list[tuple[Any, list[Fault]]]]:
+    """With each view's evidence on the types, and its faults."""
+    stored = views[0].reader.stored.read(part)
+    numbers, summaries, found = {}, {}, []
+    factors: dict[str, pl.Series] = {}
+    for view in views:
+        frame, evidence = view.reader.extend(*stored)
+        for name, key in view.numbers.items():
+            if key not in numbers:
+                numbers[key] = as_array(frame[name])
+                summaries[key] = Summary.of(numbers[key])
+        factors |= {key: as_factor(frame[name]) for name, key in view.factors.items() if key not in factors}
+        own = {name: summaries[key] for name, key in view.numbers.items()}
+        found.append((evidence, find_faults(view.reader.roles, frame, own)))
+    return Columns(frame.height, numbers, factors), summaries, found

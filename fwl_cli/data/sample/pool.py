@@ -1,0 +1,96 @@
+"""The rows that a model's samples are drawn from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from fwl_cli.batch import Batch, Mask
+from fwl_cli.data.dataset.dataset import Dataset
+from fwl_cli.data.dataset.views import View
+from fwl_cli.data.execution.stream import Stream
+from fwl_cli.data.sample.counts import Keys, Rule, count
+from fwl_cli.data.spec.derived import PASSES
+from fwl_cli.records.request import Term, Value
+
+
+@dataclass(frozen=True)
+class Pool:
+    """All of a dataset's rows, or one group's. Those that fail the filter are still among them."""
+
+    dataset: Dataset  # under the model's own names
+    view: View
+    stream: Stream
+    size: int  # rows, at most
+    whole: bool = True  # so that the dataset's counts are the pool's
+    group: Mapping[str, Value] | None = None
+    ungrouped: int = 0  # rows that pass the filter and are in no group
+
+    @staticmethod
+    def of(shared: Dataset, view: View, room: int) -> "Pool":
+        dataset = shared.select(view.numbers, view.factors)
+        return Pool(dataset, view, replace(dataset.stream(view), room=room), dataset.size)
+
+    @property
+    def row_bytes(self) -> int:
+        """At most."""
+        return 8 * len(self.view.numbers) + 4 * len(self.view.factors) + 8
+
+    def keys(self, factors: Sequence[Term]) -> dict[Term, Keys]:
+        dictionaries = self.dataset.dictionaries
+        return {f: Keys(f, tuple(len(dictionaries[name]) for name in f), self.size) for f in factors}
+
+    def rule(self, columns: Sequence[str]) -> Rule:
+        """Rows that pass the filter and have all of `columns`."""
+        return Rule(_passes if self.view.model.where else None, tuple(filter(self.dataset.gaps.__contains__, columns)))
+
+    def thinned(self, thin: Callable[[Batch], Batch]) -> "Pool":
+        return replace(self, stream=self.stream.then(thin).held(), whole=False)
+
+    def outcome_sets(self) -> list[tuple[str, ...]]:
+        """Outcomes that are missing in the same rows share a sample, and so most of their work."""
+        sets: dict[bytes, list[str]] = {}
+        for name in self.view.model.y:
+            sets.setdefault(self.dataset.summaries[name].gaps, []).append(name)
+        return list(map(tuple, sets.values()))
+
+    def each_for(self, sets: Sequence[tuple[str, ...]]) -> Iterator[tuple["Pool", tuple[str, ...]]]:
+        """A pool for each set of outcomes. Where rows are read again, one read holds as many sets as fit."""
+        if self.stream.resident or len(sets) == 1:
+            yield from ((self, outcomes) for outcomes in sets)
+            return
+        # Half of the room is left for the samples' codes, and for the last bundle while the next is read.
+        spare = self.stream.room // 2 // max(self.size, 1) - self.row_bytes + 8 * len(self.view.model.y)
+        bundles: list[list[tuple[str, ...]]] = []
+        for outcomes in sets:
+            if not bundles or 8 * sum(map(len, (*bundles[-1], outcomes))) > spare:
+                bundles.append([])
+            bundles[-1].append(outcomes)
+        for bundle in bundles:
+            view = self.view.only([name for outcomes in bundle for name in outcomes])
+            stream = replace(self.stream, steps=(*self.dataset.stream(view).steps, *self.stream.steps[1:]))
+            if 8 * sum(map(len, bundle)) <= spare:
+                batches = list(stream.map(Batch.compact, "reading"))
+                stream = Stream(batches, stream.workers, stream.progress, room=stream.room // 4)
+            pool = replace(self, view=view, stream=stream)
+            yield from ((pool, outcomes) for outcomes in bundle)
+
+    def levels_that_pass(self) -> Iterator[tuple[str, pl.Series]]:
+        """Each factor's distinct values among the rows that pass the filter."""
+        dictionaries = self.dataset.dictionaries
+        if not self.view.model.where or not dictionaries:
+            return ((name, dictionary.series) for name, dictionary in dictionaries.items())
+        keys = self.keys([(name,) for name in dictionaries])
+        # MISSING is counted as one more level.
+        padded = {factor: replace(one, shape=(one.span + 1,)) for factor, one in keys.items()}
+        levels = count(self.stream.then(_shifted), self.rule(()), padded).levels
+        return ((name, dictionaries[name].series.gather(f[f > 0] - 1)) for (name,), (f, _) in levels.items())
+
+
+def _passes(batch: Batch) -> Mask:
+    return np.asarray(batch.column(PASSES), bool)
+
+
+def _shifted(batch: Batch) -> Batch:
+    return replace(batch, codes={factor: codes + 1 for factor, codes in batch.codes.items()})
