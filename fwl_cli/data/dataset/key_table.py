@@ -12,7 +12,7 @@ class KeyTable:
 
     def __init__(self) -> None:
         self.size = 0
-        self._keys = np.zeros(1, np.int64)  # by code, with room to grow
+        self._keys: Ints = np.zeros(1, np.int64)  # by code, with room to grow
         self._slots = np.full(1, MISSING, np.int32)  # codes, by address
         self._origin: int | None = 0  # the key at address 0, or None where keys are hashed
 

@@ -49,8 +49,7 @@ class View:
         return [key for name, key in self.factors.items() if name in printed]
 
     def only(self, outcomes: Collection[str]) -> "View":
-        view = replace(self, left_out=frozenset(self.model.y) - set(outcomes))
-        return view
+        return replace(self, left_out=frozenset(self.model.y) - set(outcomes))
 
     def __call__(self, part: Any) -> Columns:
         frame = self.reader.read(part)[0]
