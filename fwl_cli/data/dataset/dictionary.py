@@ -13,6 +13,7 @@ import polars as pl
 
 from fwl_cli.batch import MISSING, Ints
 from fwl_cli.data.dataset.key_table import KeyTable, grown
+from fwl_cli.data.dataset.periods import period_numbers
 from fwl_cli.records.request import Value
 
 ALWAYS_SORTED = 2**14  # levels of text
@@ -83,14 +84,13 @@ class Encoder:
         return codes
 
     def _rehash(self) -> None:
-        self._seed += 1
-        keys = self._keys(pl.concat(self._runs))
-        if pl.Series(keys).n_unique() < len(keys):
-            return self._rehash()
-        # Values that the failed batch brought are forgotten, so that they keep the order in which they occur.
+        """Forget the values that the failed batch brought, which have no count yet, and take another hash."""
         values = pl.concat(self._runs).head(int(np.count_nonzero(self._counts)))
-        self._runs, self._table = [values], KeyTable()
-        return self._table.add(keys[: len(values)]) if len(values) else None
+        self._runs, self._table, self._seed = [values], KeyTable(), self._seed + 1
+        while pl.Series(keys := self._keys(values)).n_unique() < len(values):
+            self._seed += 1
+        if len(values):
+            self._table.add(keys)
 
     def _keys(self, column: pl.Series) -> Ints:
         if self._hashed:
@@ -137,7 +137,7 @@ class Dictionary:
         return value if isinstance(value, str | int) else str(value)
 
     def numbers(self) -> Ints:
-        return self.series.to_physical().cast(pl.Int64, strict=False).fill_null(0).to_numpy()
+        return period_numbers(self.series)
 
     @cached_property
     def encoder(self) -> Encoder:

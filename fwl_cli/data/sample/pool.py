@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from fwl_cli.batch import Batch, Mask
+from fwl_cli.batch import Batch, Ints, Mask
 from fwl_cli.data.dataset.dataset import Dataset
 from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
-from fwl_cli.data.sample.counts import Keys, Rule, count
+from fwl_cli.data.sample.counts import Keys, Rule
 from fwl_cli.data.spec.derived import PASSES
+from fwl_cli.keys import present
 from fwl_cli.records.request import Term, Value
 
 
@@ -76,21 +77,21 @@ class Pool:
             pool = replace(self, view=view, stream=stream)
             yield from ((pool, outcomes) for outcomes in bundle)
 
-    def levels_that_pass(self) -> Iterator[tuple[str, pl.Series]]:
+    def levels_that_pass(self) -> dict[str, pl.Series]:
         """Each factor's distinct values among the rows that pass the filter."""
-        dictionaries = self.dataset.dictionaries
-        if not self.view.model.where or not dictionaries:
-            return ((name, dictionary.series) for name, dictionary in dictionaries.items())
-        keys = self.keys([(name,) for name in dictionaries])
-        # MISSING is counted as one more level.
-        padded = {factor: replace(one, shape=(one.span + 1,)) for factor, one in keys.items()}
-        levels = count(self.stream.then(_shifted), self.rule(()), padded).levels
-        return ((name, dictionaries[name].series.gather(f[f > 0] - 1)) for (name,), (f, _) in levels.items())
+        values = {name: dictionary.series for name, dictionary in self.dataset.dictionaries.items()}
+        if not self.view.model.where or not values:
+            return values
+        seen = {name: np.zeros(len(series) + 1, bool) for name, series in values.items()}  # The last is for MISSING.
+        for found in self.stream.map(_codes_that_pass, "levels"):
+            for (name,), codes in found.items():
+                seen[name][codes] = True
+        return {name: series.filter(seen[name][:-1]) for name, series in values.items()}
 
 
 def _passes(batch: Batch) -> Mask:
     return np.asarray(batch.column(PASSES), bool)
 
 
-def _shifted(batch: Batch) -> Batch:
-    return replace(batch, codes={factor: codes + 1 for factor, codes in batch.codes.items()})
+def _codes_that_pass(batch: Batch) -> dict[Term, Ints]:
+    return {factor: present(codes) for factor, codes in batch.only(_passes(batch)).codes.items()}

@@ -83,9 +83,7 @@ def draw_sample(pool: Pool, outcomes: tuple[str, ...], memory: Allowance) -> Dra
         group=pool.group,
         ungrouped=pool.ungrouped,
         dropped=DroppedRows(counts.rejected, counts.missing, counts.zero_weight, chosen.singletons),
-        missing_by_column={
-            name: counts.missing_by_column[name] for name in rule.gaps if counts.missing_by_column[name]
-        },
+        missing_by_column={name: rows for name in rule.gaps if (rows := counts.missing_by_column[name])},
         emptied=counts.emptied,
     )
     if not sample.rows:
