@@ -22,6 +22,11 @@ class Estimate:
     ci_high: float | None
     df: float | None = field(default=None, kw_only=True)
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of the interval as it is drawn: just the coefficient, where there is none."""
+        return (self.coef, self.coef) if self.ci_low is None or self.ci_high is None else (self.ci_low, self.ci_high)
+
 
 @dataclass(frozen=True)
 class FwlEstimate(Estimate):

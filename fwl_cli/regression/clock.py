@@ -26,3 +26,8 @@ class Clock:
         if self._running:
             outer, start = self._running[-1]
             self._running[-1] = outer, start + seconds
+
+    def __iadd__(self, other: "Clock") -> "Clock":
+        for stage, seconds in other.seconds.items():
+            self.charge(stage, seconds)
+        return self

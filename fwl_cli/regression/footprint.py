@@ -6,9 +6,9 @@ from itertools import combinations
 
 from fwl_cli.batch import factor_of, factors_of
 from fwl_cli.records.request import Model, Term
-from fwl_cli.regression.leverage import levels_to_invert
-from fwl_cli.regression.pairs import BYTES_PER_CELL, BYTES_PER_PAIR
-from fwl_cli.regression.variance import LEVERAGE_POWERS
+from fwl_cli.regression.design.pairs import pair_bytes
+from fwl_cli.regression.partial.leverage import levels_to_invert
+from fwl_cli.regression.variance import variance_of
 
 
 def footprint(model: Model, categories: Collection[str], sizes: Mapping[Term, int], threads: int) -> int:
@@ -17,21 +17,20 @@ def footprint(model: Model, categories: Collection[str], sizes: Mapping[Term, in
     def count(terms: Collection[Term]) -> int:
         return sum(sizes.get(factor_of(term, categories), 1) for term in terms)
 
-    factors = _effects(model, categories)
+    factors, variance = _effects(model, categories), variance_of(model)
     outcomes, targets = len(model.y), count(model.treat + model.instruments)
     width = 1 + outcomes + targets + count([term for term in model.controls if term not in factors])
     levels = [sizes[factor] for factor in factors]
     # Two tables of sums while a round of refinement replaces one; effects and residual sums for both methods.
-    per_level = (3 if model.se_type in LEVERAGE_POWERS else 2) * width + 4 * (outcomes + targets) + 6
+    per_level = (3 if variance.needs_leverage else 2) * width + 4 * (outcomes + targets) + 6
     shown = width if model.show_controls else targets
-    scored = sum(sizes[term] for _, term in model.cluster_crossings) + 2 * sizes.get(model.periods, 0)
     inverted = levels_to_invert(levels)
     cells = (
         (12 + 3 * threads) * width**2
         + per_level * sum(levels)
         + 8 * width * inverted
-        + (outcomes * (shown + 2 * targets) + targets + 4) * scored
-        + (6 * inverted**2 if model.se_type in LEVERAGE_POWERS else 0)
+        + variance.cells(sizes, outcomes * (shown + 2 * targets) + targets + 4)
+        + (6 * inverted**2 if variance.needs_leverage else 0)
     )
     return 8 * cells
 
@@ -46,9 +45,7 @@ def largest_footprint(
 
 
 def most_pair_bytes(levels: Sequence[int], rows: int) -> int:
-    return sum(
-        BYTES_PER_CELL * a * b if a * b <= 2 * rows else BYTES_PER_PAIR * rows for a, b in combinations(levels, 2)
-    )
+    return sum(pair_bytes(first, second, rows) for first, second in combinations(levels, 2))
 
 
 def _effects(model: Model, categories: Collection[str]) -> list[Term]:

@@ -1,24 +1,21 @@
 """Models that a sample cannot answer, each refused with its cause."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, Sample, label
+from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.keys import tally
-from fwl_cli.records.request import Model, Term, term_name
-from fwl_cli.regression.basis import Basis
-from fwl_cli.regression.design import Design
-from fwl_cli.regression.leverage import MOST_LEVELS, levels_to_invert
-from fwl_cli.regression.parameters import ABSORBED, COLLINEAR
-from fwl_cli.regression.variance import LEVERAGE_POWERS
+from fwl_cli.records.request import term_name
+from fwl_cli.regression.design.terms import Design
+from fwl_cli.regression.effects.parameters import ABSORBED, COLLINEAR
+from fwl_cli.regression.partial.basis import Basis
+from fwl_cli.regression.variance.sandwich import Variance
 
 WEIGHT_RANGE = 1e10  # past it, a light row's link between two heavy levels is lost in their rounding error
 
 
-def check_sample(design: Design) -> None:
+def check_sample(design: Design, variance: Variance) -> None:
     """What the solver and the chosen SE need of the sample. It is known before any sums are taken."""
     model, sample = design.model, design.sample
     least, greatest = sample.weights
@@ -28,34 +25,7 @@ def check_sample(design: Design) -> None:
             f"{WEIGHT_RANGE:g}. Leave out the negligible rows: "
             f"--where '{model.weight_column} > {2 * greatest / WEIGHT_RANGE:.2g}'"
         )
-    for cluster in model.cluster:
-        if len(sample.factors[cluster]) < 2:
-            raise NotEstimableError(
-                f"'{term_name(cluster)}' has a single cluster in the rows used, and a clustered SE needs at least two."
-            )
-    if model.periods and len(sample.factors[model.periods]) < sample.rows:
-        raise _repeated_period(model, sample)
-    inverted = levels_to_invert([len(sample.factors[factor]) for factor in design.factors])
-    if model.se_type in LEVERAGE_POWERS and inverted > MOST_LEVELS:
-        raise InputError(
-            f"--se {model.se_type} needs exact leverage, which is limited to {MOST_LEVELS:,} levels outside the "
-            f"largest factor; this model has {inverted:,}. Use --cluster, or --se hc1."
-        )
-
-
-def _repeated_period(model: Model, sample: Sample) -> InputError:
-    levels = sample.factors[model.periods]
-    counts = np.zeros(len(levels), int)
-    for found, repeats in sample.source.map(partial(_tally, model.periods), "periods"):
-        counts[found] += repeats
-    code = int((counts > 1).argmax())
-    place = ", ".join(f"{name} = {label(value)}" for name, value in zip(model.periods, levels.value(code), strict=True))
-    remedy = "Each period may occur once in a panel." if model.panel else "If these are panel data, add --panel COL."
-    return InputError(f"--time: a period repeats: {counts[code]:,} rows have {place}. {remedy}")
-
-
-def _tally(factor: Term, batch: Batch) -> tuple[Ints, Ints]:
-    return tally(batch.codes[factor])
+    variance.refuse(sample, [len(sample.factors[factor]) for factor in design.factors])
 
 
 class Losses:
@@ -91,7 +61,9 @@ class Losses:
 
     def _constant(self, column: int) -> bool:
         basis = self.basis
-        return bool(self.variation[column] <= basis.grain.stored[column] ** 2 + 1e-14 * basis.dense_norms[column] ** 2)
+        return bool(
+            self.variation[column] <= basis.precision.stored[column] ** 2 + 1e-14 * basis.dense_norms[column] ** 2
+        )
 
 
 def check_identified(losses: Losses, parameters: int) -> None:

@@ -1,164 +1,288 @@
-"""The second pass: form each method's real residuals, and measure how far they are from orthogonal."""
+"""The second pass: form each regression's real residuals, test them, and gather what its variance needs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations
 from time import perf_counter
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, Sample
-from fwl_cli.keys import distinct
+from fwl_cli.batch import Floats, Mask, Sample
+from fwl_cli.level_sums import SPARSE_WIDTH, Totals
 from fwl_cli.records.request import Term
-from fwl_cli.regression.basis import Basis
-from fwl_cli.regression.blocks import Block, Frame, cross, squares
 from fwl_cli.regression.clock import Clock
-from fwl_cli.regression.level_sums import LevelSums
-from fwl_cli.regression.leverage import Leverage
-from fwl_cli.regression.method import Method
-from fwl_cli.regression.moments import Moments, Needs
+from fwl_cli.regression.design.blocks import Block, Formula, Frame, Part, cross
+from fwl_cli.regression.design.pairs import Pair, PairPlan, plan_pairs
+from fwl_cli.regression.partial.basis import Basis
+from fwl_cli.regression.partial.cholesky import inverse
+from fwl_cli.regression.partial.columns import Columns, Regression
+from fwl_cli.regression.partial.leverage import Leverage, leverage_of
+from fwl_cli.regression.variance import variance_of
+from fwl_cli.regression.variance.carriers import ENOUGH, Carriers, effective_numbers, few_carriers, shares
+from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Size, Variance
+from fwl_cli.regression.variance.scores import Scores, WideScores, finish
 
 TOLERANCE = 1e-10  # of a residual's projection on a control or on a factor, against its norm
-SUMS_ERROR = 4e-13  # what the sums and the solver may leave of the columns that cancel to form it
+SHARED = "residuals"  # the stage that is charged with the work that is no method's own
 
 
 @dataclass(frozen=True)
 class Task:
-    """Methods that fit the same regressors."""
+    """A regression, and how it is to be reported: the terms' coefficients are `rows` @ its own + `offset`."""
 
-    methods: Sequence[Method]
-    needs: Mapping[str, Needs]  # by regression
-    leverage: Leverage | None
-    checked: int  # how many of the formed columns, from the first, are residuals on the controls, to be tested
-    controls: int  # how many of the dense columns, from the first, they are tested against
-    factors: Sequence[Term]
+    regression: Regression
+    basis: Basis  # which knows the rounding error and the leverage
+    size: Size
+    names: Sequence[str]
+    rows: Floats  # (terms, regressors)
+    offset: Floats | None = None  # (terms, outcomes)
+    timer: str = SHARED
+    tested: bool = False  # against the controls and the factors, of which it should be net
+    carried: bool = True  # whether to find the clusters or rows that carry each term
+    with_hc1: bool = False
 
     @cached_property
-    def width(self) -> int:
-        return sum(len(step.weights) for method in self.methods for step in method.steps)
+    def scale(self) -> Floats:
+        """It gives the regressors about unit norm."""
+        return np.sqrt(self.regression.bread.diagonal())
 
+    @cached_property
+    def regressors(self) -> Columns:
+        return self.regression.regressors * self.scale
 
-class Measures:
-    """What the pass gathers for a task, from one batch or from all."""
+    @cached_property
+    def bread(self) -> Floats:
+        return self.regression.bread / self.scale / self.scale[:, None]
 
-    def __init__(self, task: Task, frame: Frame, room: float = np.inf) -> None:
-        width = task.checked
-        regressions = {name: found for method in task.methods for name, found in method.regressions.items()}
-        self.moments = {name: Moments(regression, task.needs[name], room) for name, regression in regressions.items()}
-        self.squares = np.zeros(width)
-        self.crossed = np.zeros((width, task.controls))
-        self.by_level = {factor: LevelSums(frame.sizes[factor], width, room) for factor in task.factors}
+    @cached_property
+    def levers(self) -> Floats:
+        """(terms, regressors): they form each term's residual on the other regressors, with unit norm."""
+        rows = self.rows * self.scale
+        rows = rows / np.abs(rows).max(axis=1, keepdims=True)
+        levers: Floats = rows @ self.bread
+        levers /= np.sqrt((levers * rows).sum(axis=1, keepdims=True))
+        return levers
 
-    def add(self, task: Task, block: Block, clock: Clock) -> None:
-        leverage = task.leverage(block) if task.leverage else None
-        formed, stop = np.empty((task.width, block.values.shape[1])), 0
-        for method in task.methods:
-            first = stop
-            for step in method.steps:
-                start, stop = stop, stop + len(step.weights)
-                with clock(step.timer):
-                    step.combination(block, out=formed[start:stop])
-            for name, regression in method.regressions.items():
-                with clock(method.timer_of(name)):
-                    self.moments[name].add(regression, task.needs[name], block, formed[first:stop], leverage, clock)
-        if task.checked:
-            weighted = block.weighted(formed[: task.checked])
-            self.squares += squares(weighted, formed[: task.checked])
-            self.crossed += cross(weighted, block.values[: task.controls])
-            block.add_by_level(weighted, self.by_level)
+    @property
+    def wide(self) -> bool:
+        """Its regressors are too many to form in every row."""
+        return bool(self.basis.frame.wide) and len(self.scale) >= SPARSE_WIDTH
 
-    def merge(self, other: "Measures") -> None:
-        for name, moments in self.moments.items():
-            moments.merge(other.moments[name])
-        self.squares += other.squares
-        self.crossed += other.crossed
-        for factor, sums in self.by_level.items():
-            sums.merge(other.by_level[factor])
-
-    def converged(self, task: Task, basis: Basis) -> bool:
-        """Whether FWL's residuals are orthogonal to the controls and levels, and each method's to its regressors.
-
-        That vouches for FWL, and full OLS then has to agree with it.
-        """
-        controls = list(basis.roles.controls)
-        drift = (np.abs(self.crossed[:, controls]) / basis.dense_norms[controls]).max(axis=1, initial=0)
-        for factor, sums in self.by_level.items():
-            assert basis.effects
-            drift = np.maximum(
-                drift, np.sqrt(np.einsum("lr,lr,l->r", sums.table, sums.table, 1 / basis.effects.weights[factor]))
-            )
-        verdicts = [(drift <= _allowed(basis, task.methods[0].weights, self.squares)).all()]
-        for method in task.methods:
-            for name, regression in method.regressions.items():
-                moments = self.moments[name]
-                drift = (np.abs(moments.crossed) / np.sqrt(moments.gram.diagonal())[:, None]).max(axis=0)
-                verdicts.append(
-                    (drift <= _allowed(basis, regression.residuals @ method.weights, moments.squares)).all()
-                )
-        return all(verdicts)
-
-
-def _allowed(basis: Basis, weights: Floats, own: Floats) -> Floats:
-    rounding = SUMS_ERROR * basis.norms + 4e-15 * (basis.dense_norms @ np.abs(basis.transform) + basis.effect_norms)
-    allowed: Floats = TOLERANCE * np.sqrt(own) + np.abs(weights) @ rounding
-    return allowed
+    @cached_property
+    def formed(self) -> Columns:
+        """The regressors, then the residuals. For the test, one random mixture stands for wide regressors."""
+        mixture = np.random.default_rng(0).standard_normal((1, len(self.scale))) if self.wide else None
+        return (self.regressors if mixture is None else mixture @ self.regressors) | self.regression.residuals
 
 
 @dataclass(frozen=True)
-class _Pass:
-    frame: Frame
-    tasks: Sequence[Task]
-    candidates: Sequence[tuple[Term, Term]]  # an absorbed factor, and a cluster that it may be nested in
+class Solution:
+    """A regression on regressors of about unit norm. The terms' coefficients are `rows` @ `coef` + `offset`."""
 
-    def __call__(self, batch: Batch) -> tuple[list[Measures], list[tuple[Ints, Ints] | None], Clock]:
-        clock = Clock()
-        with clock("residuals"):
-            measures = [Measures(task, self.frame, len(batch)) for task in self.tasks]
-            factors = {f for task in self.tasks for needs in task.needs.values() for f in needs.by_level}
-            widths = [max(task.width, task.leverage.width if task.leverage else 0) for task in self.tasks]
-            for block in self.frame.blocks(batch, max(widths)):
-                # Finding each row's level is shared work, and must not fall on the method that comes first.
-                for factor in factors.union(self.tasks[0].factors):
-                    block.spread(factor)
-                for task, found in zip(self.tasks, measures, strict=True):
-                    found.add(task, block, clock)
-            homes = [_homes(batch.codes[factor], batch.codes[cluster]) for factor, cluster in self.candidates]
-        return measures, homes, clock
-
-
-def _homes(codes: Ints, clusters: Ints) -> tuple[Ints, Ints] | None:
-    """Each level with its cluster, unless one lies in several."""
-    if len(codes) > 2048 and _homes(codes[:2048], clusters[:2048]) is None:
-        return None
-    levels, places = distinct(codes)
-    homes = np.empty(len(levels), clusters.dtype)
-    homes[places] = clusters
-    return (levels, homes) if np.array_equal(homes[places], clusters) else None
+    names: Sequence[str]
+    rows: Floats  # (terms, regressors)
+    offset: Floats  # (terms, outcomes)
+    regressors: Columns
+    residuals: Columns
+    coef: Floats  # (regressors, outcomes)
+    bread: Floats
+    rss: Floats  # (outcomes,)
+    exact: Mask  # (outcomes,): the residuals are rounding error
+    size: Size
+    covariance: Covariance
+    hc1: Floats | None  # as `covariance.vcov`, where no SE was chosen
+    carriers: Mapping[int, Carriers]  # of the terms that few carry
+    thin: Mapping[int, Carriers]  # the same, unless the conventional degrees of freedom were asked for
+    orthogonality: float | None  # of a tested regression: the largest projection that is left, over the norm
 
 
-def measure(
-    sample: Sample, frame: Frame, tasks: Sequence[Task], candidates: Sequence[tuple[Term, Term]], clock: Clock
-) -> tuple[list[Measures], set[Term]]:
-    """Each task's measures, and the candidate factors that are nested in their cluster."""
-    start, spent = perf_counter(), Clock()
-    totals = [Measures(task, frame) for task in tasks]
-    homes = {pair: np.full(frame.sizes[pair[0]], -1) for pair in candidates}
-    for measures, batch_homes, batch_clock in sample.source.map(_Pass(frame, tasks, candidates), "residuals"):
-        for total, found in zip(totals, measures, strict=True):
-            total.merge(found)
-        for pair, placed in zip(candidates, batch_homes, strict=True):
-            if pair in homes and not (placed and _settled(homes[pair], *placed)):
-                del homes[pair]
-        for stage, seconds in batch_clock.seconds.items():
-            spent.charge(stage, seconds)
-    # Threads work at the same time, so their seconds are scaled to those that passed.
-    share = min(1.0, (perf_counter() - start) / sum(spent.seconds.values()))
-    for stage, seconds in spent.seconds.items():
-        clock.charge(stage, seconds * share)
-    return totals, {factor for factor, _ in homes}
+@dataclass(frozen=True)
+class _Probe:
+    """What a task does to each block. It holds no source, so it can travel to a worker."""
+
+    formed: Formula
+    outcomes: int
+    variance: Variance
+    hc1: Variance | None
+    levers: Floats | Formula | None
+    parts: Sequence[Part] | None  # of wide regressors
+    plans: Mapping[Pair, PairPlan]
+    controls: int  # how many of the built columns, from the first, the formed ones are tested against
+    factors: Sequence[Part]  # and which dummies
+    timer: str
+
+    def __call__(self, block: Block, leverage: Floats | None, clock: Clock) -> Totals:
+        with clock(self.timer):
+            formed = self.formed(block)
+            weighted = block.weighted(formed)
+            x, e = formed[: -self.outcomes], formed[-self.outcomes :]
+            wide = () if self.parts is None else (self.parts, self.plans)
+            scores = (WideScores if wide else Scores)(block, x, e, leverage, *wide)
+            totals = Totals(
+                gram=cross(weighted[: len(x)], formed),
+                rss=np.array([np.dot(left, right) for left, right in zip(weighted[len(x) :], e, strict=True)]),
+                variance=self.variance.gather(scores),
+            )
+        if self.hc1:
+            totals["hc1"] = self.hc1.gather(scores)
+        if self.controls:
+            totals["controls"] = cross(weighted, block.values[: self.controls])
+            totals["factors"] = Totals({part: block.dummies(part).cross(weighted) for part in self.factors})
+        if self.levers is not None:
+            levers = self.levers(block) if isinstance(self.levers, Formula) else x if len(x) == 1 else self.levers @ x
+            totals["shares"] = shares(self.variance, block, levers, pooled=True)
+        return totals
 
 
-def _settled(known: Ints, levels: Ints, homes: Ints) -> bool:
-    before = known[levels]
-    known[levels] = homes
-    return bool(((before < 0) | (before == homes)).all())
+class ResidualPass:
+    def __init__(
+        self, tasks: Mapping[str, Task], frame: Frame, sample: Sample, variance: Variance, clock: Clock
+    ) -> None:
+        self.tasks, self.frame, self.sample, self.variance, self.clock = tasks, frame, sample, variance, clock
+        self.hc1 = variance_of(replace(variance.model, se="hc1", cluster=())) if variance.model.se is None else None
+        self.plans: dict[str, Mapping[Pair, PairPlan]] = {}
+
+    def run(self, *others: "partial[Totals]") -> Totals:
+        """The totals of each task, by name, and those of `others`, by their place."""
+        probes = {name: self._probe(name, task) for name, task in self.tasks.items()}
+        bases = {id(task.basis): task.basis for task in self.tasks.values() if self.variance.needs_leverage}
+        leverages = {key: leverage_of(basis) for key, basis in bases.items()}
+        keys = {name: id(task.basis) for name, task in self.tasks.items()}
+        widths = [len(task.scale) + len(task.regression.residuals) for task in self.tasks.values()]
+        width = max(*widths, *(leverage.width for leverage in leverages.values()), 0)
+        start = perf_counter()
+        measure = partial(_measure, probes, keys, leverages, others)
+        totals = self.frame.total(self.sample.source, measure, "residuals", width)
+        # Threads work at the same time, so their seconds are scaled to those that passed.
+        spent = totals.pop("clock").seconds
+        share = min(1.0, (perf_counter() - start) / sum(spent.values()))
+        for stage, seconds in spent.items():
+            self.clock.charge(stage, seconds * share)
+        return totals
+
+    def _probe(self, name: str, task: Task) -> _Probe:
+        frame, effects = self.frame, list(task.basis.effects.weights) if task.basis.effects else []
+        with self.clock(task.timer):
+            formed = task.formed.formula()
+        levers: Floats | Formula | None = None
+        if task.carried and self.variance.units:
+            levers = (task.levers @ task.regressors).formula() if task.wide else task.levers
+        parts: list[Part] = [*effects, *frame.wide]
+        # A variance sums its scores either by level or row by row.
+        pairs: list[Pair] = [(factor, part) for factor in self.variance.scored for part in parts if factor != part]
+        pairs = (pairs if self.variance.scored else list(combinations(parts, 2))) if task.wide else []
+        plans = self.plans[name] = plan_pairs(pairs, frame, self.sample.rows, self.sample.memory, 0)
+        last = max(task.basis.roles.controls, default=0)
+        return _Probe(
+            formed,
+            len(task.regression.residuals),
+            self.variance,
+            self.hc1 if task.with_hc1 else None,
+            levers,
+            parts if task.wide else None,
+            plans,
+            int(np.searchsorted(frame.built, last, side="right")) if task.tested else 0,
+            [*effects, *(first for first in frame.wide if first <= last)],
+            task.timer,
+        )
+
+    def converged(self, totals: Totals) -> bool:
+        """Whether each regression's residuals are orthogonal to its regressors, and FWL's to the controls too."""
+        for name, task in self.tasks.items():
+            if task.basis is not self.tasks["fwl"].basis:
+                continue  # Only that basis can be refined, and the pass corrects the other's coefficients.
+            found, weights = totals[name], task.formed.weights[:, : len(task.basis.gram)]
+            count, norms = len(found["gram"]), _norms(found)
+            drift = self._drift(task, found) if task.tested else np.zeros(len(norms))
+            own = (np.abs(found["gram"][:, count:]) / norms[:count, None]).max(axis=0, initial=0)
+            drift[count:] = np.maximum(drift[count:], own)
+            if not (drift <= TOLERANCE * norms + task.basis.drift(weights)).all():
+                return False
+        return True
+
+    def _drift(self, task: Task, found: Totals) -> Floats:
+        """Each formed column's largest projection on a control or on a factor."""
+        if "drift" not in found:
+            basis, by_level = task.basis, found.pop("factors")
+            built = np.zeros((len(found["controls"]), len(self.frame.built)))
+            built[:, : found["controls"].shape[1]] = found["controls"]
+            wide = {part: sums.table.T for part, sums in by_level.items() if isinstance(part, int)}
+            controls = list(basis.roles.controls)
+            crossed = np.abs(self.frame.widened(built, wide)[:, controls]) / basis.dense_norms[controls]
+            weights: Mapping[Term, Floats] = basis.effects.weights if basis.effects else {}
+            on_factors = [np.sqrt((1 / weights[f]) @ np.square(by_level[f].table)) for f in weights]
+            found["drift"] = np.max([crossed.max(axis=1, initial=0), *on_factors], axis=0)
+        drift: Floats = found["drift"].copy()
+        return drift
+
+    def solution(self, name: str, found: Totals) -> Solution:
+        task, count = self.tasks[name], len(found["gram"])
+        regression, basis, rss = task.regression, task.basis, found["rss"]
+        coef, bread = regression.coef / task.scale[:, None], task.bread
+        with self.clock(task.timer):
+            if not task.wide:
+                bread, crossed = inverse(found["gram"][:, :count]), found["gram"][:, count:]
+                coef, rss = coef + bread @ crossed, np.maximum(rss - (bread @ crossed * crossed).sum(axis=0), 0)
+            x = task.regressors.formula() if task.wide and (found["variance"] or "hc1" in found) else None
+
+            def covariance(variance: Variance, totals: Totals) -> Covariance:
+                gathered = {key: finish(totals.pop(key), x, self.plans[name]) for key in list(totals)}
+                return variance.covariance(Sandwich(bread, rss, task.size, self.sample, gathered))
+
+            chosen = covariance(self.variance, found["variance"])
+        noise = basis.noise(task.formed.weights[:, : len(basis.gram)])
+        orthogonality = None
+        if task.tested:
+            real = _norms(found) > noise
+            orthogonality = float((self._drift(task, found)[real] / _norms(found)[real]).max(initial=0))
+        hc1 = covariance(self.hc1, found["hc1"]).vcov if self.hc1 and "hc1" in found else None
+        carriers = self._carriers(task, found["shares"]) if "shares" in found else {}
+        return Solution(
+            names=task.names,
+            rows=task.rows * task.scale,
+            offset=np.zeros((len(task.rows), len(rss))) if task.offset is None else task.offset,
+            regressors=task.regressors,
+            residuals=regression.residuals,
+            coef=coef,
+            bread=bread,
+            rss=rss,
+            exact=np.sqrt(rss) <= noise[count:],
+            size=task.size,
+            covariance=chosen,
+            hc1=hc1,
+            carriers=carriers,
+            thin=carriers if self.variance.model.df == "effective" else {},
+            orthogonality=orthogonality,
+        )
+
+    def _carriers(self, task: Task, pooled: Totals) -> dict[int, Carriers]:
+        doubtful = np.flatnonzero(effective_numbers(pooled, self.variance.units).min(axis=0) < ENOUGH).tolist()
+        if not doubtful:
+            return {}
+        found = few_carriers(task.levers[doubtful] @ task.regressors, self.variance, self.frame, self.sample)
+        return {term: carriers for term, carriers in zip(doubtful, found, strict=True) if carriers}
+
+
+def _norms(found: Totals) -> Floats:
+    norms: Floats = np.sqrt(np.concatenate([found["gram"].diagonal(), found["rss"]]))
+    return norms
+
+
+def _measure(
+    probes: Mapping[str, _Probe],
+    keys: Mapping[str, int],
+    leverages: Mapping[int, Leverage],
+    others: Sequence["partial[Totals]"],
+    block: Block,
+) -> Totals:
+    clock = Clock()
+    with clock(SHARED):
+        # Finding each row's level is shared work, and must not fall on the method that comes first.
+        for part in (*(first := next(iter(probes.values()))).factors, *first.variance.scored):
+            block.dummies(part)
+        leverage = {key: of_block(block) for key, of_block in leverages.items()}
+        totals = Totals({name: probe(block, leverage.get(keys[name]), clock) for name, probe in probes.items()})
+        totals.update((place, function(block)) for place, function in enumerate(others))
+    totals["clock"] = clock
+    return totals

@@ -10,7 +10,7 @@ from fwl_cli.analyses.plot import preview
 from fwl_cli.analyses.plot.gather import FOR_FILE, gather
 from fwl_cli.analyses.plot.relations import Marking
 from fwl_cli.errors import InputError
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import Fitted
 from tests.frames import reading, request_for, run
 from tests.oracle import Dense, dummies
 

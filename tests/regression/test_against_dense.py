@@ -39,7 +39,7 @@ def test_every_se_whatever_the_batches(kind, weighted, batch, held):
     d = draw(batch)
     weights, x = d["w"] if weighted else None, np.column_stack([d["x"], d["x2"]])
     options = {"treat": "x x2", "controls": "a g b h", "weights": "w" if weighted else None}
-    found = fit(d, batch=batch, held=held, **options, **choose(kind))
+    found = fit(d, batch=batch, held=held, df="conventional", **options, **choose(kind))
     dense = Dense(d["y"], x, [d["a"], d["b"], dummies(d["g"]), dummies(d["h"])], weights)
     vcov = variance(dense, d, kind)
     assert_matches(found, dense, vcov)

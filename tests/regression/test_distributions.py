@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fwl_cli.regression.distributions import f_tail, t_critical, t_tails
+from fwl_cli.distributions import f_tail, t_critical, t_tails
 
 DFS = [1, 2, 3, 9, 30, 199, 200, 201, 5_000, 499_898, 10**7, 10**10]
 

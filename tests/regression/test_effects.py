@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.regression import effects, engine, pairs, parameters, reduced, refusals, solver
+from fwl_cli.regression.design import pairs
+from fwl_cli.regression.effects import elimination, parameters, schur, solver
+from fwl_cli.regression.partial import leverage
 from tests.frames import fit
 from tests.oracle import Dense, assert_matches, dummies, without_singletons
 
@@ -37,9 +39,8 @@ def each_solver(request, monkeypatch):
     if request.param == "dense":
         return
     monkeypatch.setattr(solver, "DENSE_LEVELS", 0)
-    monkeypatch.setattr(reduced, "BAND_LEVELS", 16)
+    monkeypatch.setattr(schur, "BAND_LEVELS", 16)
     monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
-    monkeypatch.setattr(engine, "SPARSE_CELLS", 0)
     if request.param == "partial factorisation":
         for name, value in (("PATIENCE", 0), ("MOST_FLOPS", 0), ("NEAR", 3)):
             monkeypatch.setattr(solver, name, value)
@@ -153,8 +154,10 @@ def test_effects_that_dwarf_the_signal_cost_no_digits():
 def test_a_rough_solve_of_many_controls_loses_nothing(options, absorbed, monkeypatch):
     for name, value in (("DENSE_LEVELS", 0), ("BYTES_PER_ENTRY", 2**60)):
         monkeypatch.setattr(solver, name, value)
-    rough, finish = [], effects.Elimination.finish
-    monkeypatch.setattr(effects.Elimination, "finish", lambda e, w: (rough.append(e.left is not None), finish(e, w)))
+    rough, finish = [], elimination.Elimination.finish
+    monkeypatch.setattr(
+        elimination.Elimination, "finish", lambda e, w: (rough.append(e.left is not None), finish(e, w))
+    )
     rng = np.random.default_rng(0)
     f, g = rng.integers(0, 100, 3000), rng.integers(0, 40, 3000)
     z = rng.normal(size=(3000, 8)) + 30 * rng.normal(size=(40, 8))[g]
@@ -175,7 +178,7 @@ def test_a_solver_that_stops_early_gives_no_number(monkeypatch):
 
 
 def test_limits_name_the_alternative(monkeypatch):
-    monkeypatch.setattr(refusals, "MOST_LEVELS", 10)
+    monkeypatch.setattr(leverage, "MOST_LEVELS", 10)
     monkeypatch.setattr(parameters, "TESTED_LEVELS", 5)
     monkeypatch.setattr(parameters, "MOST_TESTED_LEVELS", 10)
     d = draw("unbalanced", 8)

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fwl_cli.analyses.explain import sensitivity
-from fwl_cli.analyses.explain.algebra import Squares, squares_of
-from fwl_cli.analyses.explain.benchmark import Benchmark, find_benchmark, partial_r2
+from fwl_cli.analyses.explain.benchmark import Benchmark, Squares, find_benchmark, partial_r2, squares_of
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.rows import RowFindings
-from fwl_cli.analyses.explain.shifts import Shifts
 from fwl_cli.pipeline import Outcome, Run, open_run
-from fwl_cli.records.explanation import Explained, Explanation, SeFactors
-from fwl_cli.records.request import Progress, Request
+from fwl_cli.records.explanation import JOINER, Explained, Explanation, SeFactors
+from fwl_cli.records.request import Progress, Request, term_name
 from fwl_cli.records.result import Fit
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import AGREEMENT, Fitted
 
 _SENSITIVITY = ("robustness_value", "robustness_value_alpha", "bounds")
 _INFLUENCE = ("influential_rows", "flips")
@@ -52,11 +50,11 @@ class _Explainer:
     """For the fits that share one sample."""
 
     def __init__(self, fitted: Fitted, fits: tuple[Fit, ...]) -> None:
-        self.model, self.sample = fitted.design.model, fitted.design.sample
-        self.weight = float(fitted.sums.gram[0, 0])
+        self.model, self.sample = fitted.model, fitted.sample
+        self.weight, self.outcomes, self.terms = fitted.weight, fitted.outcomes, fitted.terms
         self.squares = squares_of(fitted)
-        self.shifts = None if self.model.instruments else Shifts(fitted)
-        self.rows = None if self.model.instruments else RowFindings(fitted, fits, self.squares)
+        self.shifts = None if self.model.instruments else fitted.shifts()
+        self.rows = None if self.model.instruments else RowFindings(fitted, fits)
         self.benchmark: str | None = None
         self.short: Squares | str | None = None  # what the fit without the benchmark leaves, or why there is none
 
@@ -73,12 +71,21 @@ class _Explainer:
         found = Explanation(self._se_factors(fit, term), benchmark=self.benchmark)
         if self.shifts is None or self.rows is None:
             return _undefined(found, INSTRUMENTED, "shifts", *_SENSITIVITY, *_INFLUENCE, "concentration")
-        found = replace(found, shifts=self.shifts.of(fit, term), concentration=self.rows.concentration[term])
+        found = replace(found, shifts=self._shifts(fit, term), concentration=self.rows.concentration[term])
         if found.shifts is None:
             found = _undefined(found, ROUNDED, "shifts")
         if not self.squares.outcomes[fit.outcome]:
             return _undefined(found, EXACT_FIT, *_SENSITIVITY, *_INFLUENCE)
         return _with_influence(self._with_sensitivity(found, fit, term), self.rows, refits, term)
+
+    def _shifts(self, fit: Fit, term: str) -> dict[str, float] | None:
+        """None where rounding keeps them from adding up."""
+        if term not in fit.raw or self.shifts is None:
+            return None
+        place, full, raw = (self.terms.index(term), self.outcomes.index(fit.outcome)), fit.fwl[term], fit.raw[term]
+        shifts = {JOINER.join(map(term_name, group)): float(table[place]) for group, table in self.shifts.items()}
+        gap = abs(math.fsum(shifts.values()) - (full.coef - raw.coef))
+        return shifts if gap <= AGREEMENT * max(abs(full.coef), abs(raw.coef), full.se, raw.se) else None
 
     def _se_factors(self, fit: Fit, term: str) -> SeFactors:
         """Analytic weights are taken to average 1, so that both factors keep their columns' units."""
@@ -100,7 +107,8 @@ class _Explainer:
             return _undefined(found, self.short, "bounds") if self.short else found
         treatment = partial_r2(self.squares.terms[term], self.short.terms[term])
         outcome = partial_r2(self.squares.outcomes[fit.outcome], self.short.outcomes[fit.outcome])
-        return replace(found, bounds=tuple(sensitivity.bounds(estimate, treatment, outcome)))
+        chosen = None if fit.se_type == "iid" else fit.fwl[term]
+        return replace(found, bounds=tuple(sensitivity.bounds(estimate, chosen, treatment, outcome)))
 
 
 def _with_influence(found: Explanation, rows: RowFindings, refits: Refits, term: str) -> Explanation:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fwl_cli.analyses.explain.algebra import Squares, squares_of
 from fwl_cli.batch import Sample
 from fwl_cli.data.spec.names import Names
 from fwl_cli.errors import InputError, NotEstimableError
@@ -11,7 +10,22 @@ from fwl_cli.pipeline import Run
 from fwl_cli.records.explanation import JOINER
 from fwl_cli.records.request import Model, Term, term_name
 from fwl_cli.records.result import Fit
-from fwl_cli.regression.engine import fit_sample
+from fwl_cli.regression.fitted import Fitted
+
+
+@dataclass(frozen=True)
+class Squares:
+    """The weighted sums of squares that a regression leaves."""
+
+    outcomes: dict[str, float]  # of the residuals; 0 where the fit is exact
+    terms: dict[str, float]  # of each treatment term, after every other regressor
+
+
+def squares_of(fitted: Fitted) -> Squares:
+    return Squares(
+        dict(zip(fitted.outcomes, fitted.full.rss.tolist(), strict=True)),
+        dict(zip(fitted.terms, (1 / fitted.full.bread.diagonal()).tolist(), strict=True)),
+    )
 
 
 @dataclass(frozen=True)
@@ -29,7 +43,7 @@ class Benchmark:
         controls, absorb = (tuple(t for t in terms if t not in self.terms) for terms in (model.controls, model.absorb))
         classical = replace(model, se="iid", cluster=(), time=None, panel=None, lags=None)
         try:
-            short = fit_sample(replace(classical, controls=controls, absorb=absorb), sample)
+            short = Fitted(replace(classical, controls=controls, absorb=absorb), sample)
         except NotEstimableError as error:
             return f"The fit without {self.name} failed. {error}"
         if short.terms != list(full.fwl):

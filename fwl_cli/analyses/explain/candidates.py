@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwl_cli.analyses.explain.passes import Rows
+from fwl_cli.analyses.explain.passes import Pulls
 from fwl_cli.analyses.explain.ranking import Histogram, Largest
 from fwl_cli.batch import Floats, Ints
 
@@ -20,7 +20,7 @@ class Aim:
     outcome: int
     distance: float  # the coefficient less the target, in the units of a pull
 
-    def scores(self, rows: Rows) -> Floats:
+    def scores(self, rows: Pulls) -> Floats:
         scores: Floats = rows.levers[self.term] * rows.residuals[self.outcome]
         scores /= self.distance
         scores += rows.shares[self.term]
@@ -43,10 +43,10 @@ class ScoreHistogram:
     def __init__(self, aim: Aim) -> None:
         self.aim, self.histogram = aim, Histogram()
 
-    def blank(self, rows: int) -> "ScoreHistogram":
+    def blank(self) -> "ScoreHistogram":
         return ScoreHistogram(self.aim)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Pulls) -> None:
         self.histogram.add(self.aim.scores(rows), rows.copies)
 
     def merge(self, other: "ScoreHistogram") -> None:
@@ -60,10 +60,10 @@ class Candidates:
         self.aim, self.limit, self.floor = aim, limit, floor
         self.largest = Largest(limit, 4, floor * (1 - 1e-9))
 
-    def blank(self, rows: int) -> "Candidates":
+    def blank(self) -> "Candidates":
         return Candidates(self.aim, self.limit, self.floor)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Pulls) -> None:
         shares = rows.shares[self.aim.term]
         # What the other regressors leave of the row. With it, a set of one row gives the exact change.
         left = shares + rows.room

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fwl_cli.analyses.explain.passes import Rows
+from fwl_cli.analyses.explain.passes import Pulls
 from fwl_cli.analyses.explain.ranking import Histogram
 from fwl_cli.batch import Floats, Levels, factor_of, label
+from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.explanation import LevelShare
 from fwl_cli.records.request import Term, term_name
-from fwl_cli.regression.design import Design
-from fwl_cli.regression.level_sums import LevelSums, Spread
+from fwl_cli.regression.fitted import Fitted
 
 LEVELS_KEPT = 5
 SLICES = 2**14  # of one bin of a histogram: the values in a slice agree to six digits
@@ -25,10 +25,10 @@ class ShareHistogram:
     def __init__(self, term: int) -> None:
         self.term, self.histogram = term, Histogram()
 
-    def blank(self, rows: int) -> "ShareHistogram":
+    def blank(self) -> "ShareHistogram":
         return ShareHistogram(self.term)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Pulls) -> None:
         self.histogram.add(rows.shares[self.term], rows.copies)
 
     def merge(self, other: "ShareHistogram") -> None:
@@ -38,24 +38,25 @@ class ShareHistogram:
 class TopShare:
     """The second pass: the sum of the `count` largest shares, the last of which lies in `bracket`."""
 
-    def __init__(self, term: int, count: int, bracket: tuple[float, float], room: float = np.inf) -> None:
+    def __init__(self, term: int, count: int, bracket: tuple[float, float]) -> None:
         self.term, self.count, self.bracket = term, count, bracket
-        self.slices = LevelSums(SLICES + 1, 2, room)  # the count and sum in each; the last holds all that lie above
+        # The count and the sum in each. The last holds all that lie above.
+        self.slices = LevelSums(np.zeros(0, int), SLICES + 1, np.zeros((2, 0)))
 
-    def blank(self, rows: int) -> "TopShare":
-        return TopShare(self.term, self.count, self.bracket, 0)
+    def blank(self) -> "TopShare":
+        return TopShare(self.term, self.count, self.bracket)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Pulls) -> None:
         low, high = self.bracket
         chosen = np.flatnonzero(rows.shares[self.term] >= low)
         if len(chosen):
             shares = rows.shares[self.term][chosen]
             copies = np.ones(len(chosen)) if rows.copies is None else rows.copies[chosen]
             slices = np.minimum((shares - low) * (SLICES / (high - low)), SLICES).astype(np.intp)
-            self.slices.add(*Spread(slices, SLICES + 1).sums(np.array([copies, copies * shares])))
+            self.slices += LevelSums(slices, SLICES + 1, np.array([copies, copies * shares]))
 
     def merge(self, other: "TopShare") -> None:
-        self.slices.merge(other.slices)
+        self.slices += other.slices
 
     def total(self) -> float:
         counts, sums = self.slices.table[::-1].T
@@ -66,23 +67,21 @@ class TopShare:
 class LevelShares:
     """Each level's weight, and its share of each term's variance."""
 
-    def __init__(self, sizes: Mapping[Term, int], terms: int, room: float = np.inf) -> None:
-        self.sizes, self.terms = sizes, terms
-        self.sums = {factor: LevelSums(size, terms + 1, room) for factor, size in sizes.items()}
+    def __init__(self, factors: Sequence[Term]) -> None:
+        self.factors, self.sums = factors, Totals()
 
-    def blank(self, rows: int) -> "LevelShares":
-        return LevelShares(self.sizes, self.terms, rows)
+    def blank(self) -> "LevelShares":
+        return LevelShares(self.factors)
 
-    def add(self, rows: Rows) -> None:
-        if self.sums:
+    def add(self, rows: Pulls) -> None:
+        if self.factors:
             shares = rows.shares if rows.copies is None else rows.shares * rows.copies
-            values = np.vstack([shares, rows.block.weighted(rows.block.values[0])])
-            for factor, sums in self.sums.items():
-                sums.add(*rows.block.spread(factor).sums(values))
+            values = np.vstack([shares, rows.block.weighted(np.ones(len(rows.places)))])
+            self.sums += Totals({factor: rows.block.by_level(factor, values) for factor in self.factors})
 
     def merge(self, other: "LevelShares") -> None:
-        for factor, sums in self.sums.items():
-            sums.merge(other.sums[factor])
+        self.sums += other.sums
+        self.sums.settle()
 
     def largest(self, term: int, levels: Mapping[Term, Levels]) -> dict[str, tuple[LevelShare, ...]]:
         return {term_name(f): _largest(s.table[:, term], s.table[:, -1], levels[f]) for f, s in self.sums.items()}
@@ -98,8 +97,8 @@ def _largest(shares: Floats, weights: Floats, levels: Levels) -> tuple[LevelShar
     )
 
 
-def categories_of(design: Design) -> Sequence[Term]:
+def categories_of(fitted: Fitted) -> Sequence[Term]:
     """The categories among the controls, the absorbed factors and the clusters."""
-    model = design.model
-    controls = (factor_of(term, design.sample.categories) for term in model.controls)
+    model = fitted.model
+    controls = (factor_of(term, fitted.sample.categories) for term in model.controls)
     return [factor for factor in dict.fromkeys((*controls, *model.absorb, *model.cluster)) if factor]

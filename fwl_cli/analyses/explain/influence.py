@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fwl_cli.analyses.explain.passes import Rows
+from fwl_cli.analyses.explain.passes import Pulls
 from fwl_cli.analyses.explain.ranking import Largest, rounded
 from fwl_cli.records.explanation import InfluentialRow
 
@@ -18,10 +18,10 @@ class Influence:
         self.largest = Largest(ROWS_KEPT, 1, -1.0)
         self.delicate = Largest(ROWS_KEPT, 0, NO_LEVER)  # rows that matter, but that only a refit can judge
 
-    def blank(self, rows: int) -> "Influence":
+    def blank(self) -> "Influence":
         return Influence(self.term, self.outcome)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Pulls) -> None:
         pulls = rows.levers[self.term] * rows.residuals[self.outcome] / rows.room
         self.largest.offer(np.abs(pulls), rows.places, [pulls])
         if (pinned := np.isinf(rows.room)).any():

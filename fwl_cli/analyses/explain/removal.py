@@ -53,7 +53,11 @@ class Goal:
     def _edge(self, found: Estimate) -> float:
         if not self.interval:
             return found.coef
-        return found.ci_low if self.start.coef > 0 else found.ci_high
+        # Where one cluster or row carries the term it has no interval, and so no significance to win or lose.
+        edge = found.ci_low if self.start.coef > 0 else found.ci_high
+        if edge is not None or found is self.start:
+            return edge or 0.0
+        return -self.start.coef
 
 
 @dataclass(frozen=True)

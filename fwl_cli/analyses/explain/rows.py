@@ -4,18 +4,16 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from fwl_cli.analyses.explain.algebra import Squares
 from fwl_cli.analyses.explain.candidates import Aim, Candidates, ScoreHistogram
 from fwl_cli.analyses.explain.concentration import LevelShares, ShareHistogram, TopShare, categories_of
-from fwl_cli.analyses.explain.hat import hat_of
 from fwl_cli.analyses.explain.influence import Influence
-from fwl_cli.analyses.explain.passes import Passes
+from fwl_cli.analyses.explain.passes import fill
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.removal import QUICK, THOROUGH, Effort, Goal, Search
 from fwl_cli.records.explanation import Concentration, Flips, InfluentialRow, LevelShare, Removal
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Fit
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import Fitted
 
 MOST_REMOVED = 20_000  # rows, and at most a quarter of the sample
 MOST_SEARCHED_TERMS = 30
@@ -25,10 +23,10 @@ THOROUGH_CELLS = 2e6  # rows × columns × terms, up to which refits are cheap
 class Carriers:
     """The rows that carry one coefficient. The passes find them, and refits settle the rest."""
 
-    def __init__(self, fitted: Fitted, fit: Fit, term: str, squares: Squares, *, searched: bool) -> None:
+    def __init__(self, fitted: Fitted, fit: Fit, term: str, *, searched: bool) -> None:
         place = fitted.terms.index(term), fitted.outcomes.index(fit.outcome)
         self.term, self.estimate = term, fit.fwl[term]
-        self.unit = math.sqrt(squares.outcomes[fit.outcome]) / math.sqrt(squares.terms[term])  # of a pull
+        self.unit = math.sqrt(fitted.full.rss[place[1]]) * math.sqrt(fitted.full.bread[place[0], place[0]])  # of a pull
         self.limit = min(max(fit.n // 4, 1), MOST_REMOVED)
         self.goals = Goal(self.estimate, interval=False), Goal(self.estimate, interval=True)
         self.influence = Influence(*place)
@@ -48,7 +46,7 @@ class Carriers:
 
     def flips(self, refits: Refits, effort: Effort) -> Flips:
         sign, significance = (self._removal(goal, refits, effort) for goal in self.goals)
-        significant = self.estimate.ci_low > 0 or self.estimate.ci_high < 0
+        significant = self.goals[1].distance * self.estimate.coef > 0
         # What reverses the sign also ends the significance of that sign.
         if significant and sign and (significance is None or sign.size < significance.size):
             significance = sign
@@ -67,36 +65,35 @@ class Carriers:
 class RowFindings:
     """It keeps nothing of the fitted model, whose memory the refits need."""
 
-    def __init__(self, fitted: Fitted, fits: Sequence[Fit], squares: Squares) -> None:
-        design, terms = fitted.design, fitted.terms
-        self.effort = THOROUGH if design.sample.rows * design.width * len(terms) <= THOROUGH_CELLS else QUICK
-        self.unsearched = _why_unsearched(design.model, len(terms))
+    def __init__(self, fitted: Fitted, fits: Sequence[Fit]) -> None:
+        terms = fitted.terms
+        self.effort = THOROUGH if fitted.sample.rows * fitted.width * len(terms) <= THOROUGH_CELLS else QUICK
+        self.unsearched = _why_unsearched(fitted.model, len(terms))
         self.carriers = {
-            (fit.outcome, term): Carriers(fitted, fit, term, squares, searched=not self.unsearched)
+            (fit.outcome, term): Carriers(fitted, fit, term, searched=not self.unsearched)
             for fit in fits
             for term in terms
-            if squares.outcomes[fit.outcome]
+            if fitted.full.rss[fitted.outcomes.index(fit.outcome)]
         }
-        passes = Passes(fitted, squares)
-        tops, levels = self._first_pass(passes)
-        hat = hat_of(fitted)
-        passes.fill([*tops, *(c for each in self.carriers.values() for c in each.second_pass())], "influence", hat)
-        self.exact = hat.exact
+        tops, levels = self._first_pass(fitted)
+        second = [collector for each in self.carriers.values() for collector in each.second_pass()]
+        fill(fitted, [*tops, *second], "influence", with_leverage=True)
+        self.exact = fitted.has_exact_leverage
         self.concentration = {
             term: Concentration(top.count, top.total(), largest)
             for term, top, largest in zip(terms, tops, levels, strict=True)
         }
 
-    def _first_pass(self, passes: Passes) -> tuple[list[TopShare], list[dict[str, tuple[LevelShare, ...]]]]:
+    def _first_pass(self, fitted: Fitted) -> tuple[list[TopShare], list[dict[str, tuple[LevelShare, ...]]]]:
         """For each term, the collector of its top 1% of rows, and its largest levels."""
-        design, terms = passes.fitted.design, range(len(passes.fitted.terms))
+        terms = range(len(fitted.terms))
         shares = [ShareHistogram(term) for term in terms]
         scores = [found for each in self.carriers.values() for found in each.scores.values()]
-        levels = LevelShares({f: len(design.sample.factors[f]) for f in categories_of(design)}, len(terms))
-        passes.fill([*shares, *scores, levels], "ranking rows")
-        count = -(-design.sample.n // 100)
+        levels = LevelShares(categories_of(fitted))
+        fill(fitted, [*shares, *scores, levels], "ranking rows")
+        count = -(-fitted.sample.n // 100)
         tops = [TopShare(found.term, count, found.histogram.bracket(count)) for found in shares]
-        return tops, [levels.largest(term, design.sample.factors) for term in terms]
+        return tops, [levels.largest(term, fitted.sample.factors) for term in terms]
 
 
 def _why_unsearched(model: Model, terms: int) -> str | None:

@@ -1,10 +1,11 @@
-"""How strong an omitted confounder would have to be, by Cinelli and Hazlett (2020). All rests on the classical SE."""
+"""How strong an omitted confounder would have to be, by Cinelli and Hazlett (2020)."""
 
 import math
 from dataclasses import dataclass
 
+from fwl_cli.distributions import t_critical
 from fwl_cli.records.explanation import Bound
-from fwl_cli.regression.distributions import t_critical
+from fwl_cli.records.result import Estimate
 
 MULTIPLES = (1, 2, 3)
 
@@ -43,12 +44,12 @@ def _equal_strength(f: float) -> float:
     return 2 * f / (f + math.hypot(f, 2))
 
 
-def bounds(estimate: Classical, treatment: float, outcome: float) -> list[Bound]:
-    """`treatment` and `outcome` are the benchmark's partial R² with each."""
-    return [_bound(estimate, treatment, outcome, multiple) for multiple in MULTIPLES]
+def bounds(estimate: Classical, chosen: Estimate | None, treatment: float, outcome: float) -> list[Bound]:
+    """`treatment` and `outcome` are the benchmark's partial R² with each. `chosen` has any SE but the classical."""
+    return [_bound(estimate, chosen, treatment, outcome, multiple) for multiple in MULTIPLES]
 
 
-def _bound(estimate: Classical, treatment: float, outcome: float, k: int) -> Bound:
+def _bound(estimate: Classical, chosen: Estimate | None, treatment: float, outcome: float, k: int) -> Bound:
     """For a confounder that is orthogonal to the controls, and biases the estimate away from zero."""
     if k * treatment >= 1 - treatment or outcome >= 1:
         return Bound(k)
@@ -59,6 +60,13 @@ def _bound(estimate: Classical, treatment: float, outcome: float, k: int) -> Bou
     df = estimate.df
     bias = estimate.se * math.sqrt(df * r2_outcome * r2_treatment / (1 - r2_treatment))
     coef = estimate.coef - math.copysign(bias, estimate.coef)
-    se = estimate.se * math.sqrt((1 - r2_outcome) / (1 - r2_treatment) * df / (df - 1))
-    margin = t_critical(estimate.level, df - 1) * se
+    change = math.sqrt((1 - r2_outcome) / (1 - r2_treatment) * df / (df - 1))
+    se = (chosen or estimate).se * change
+    if chosen is None:
+        margin = t_critical(estimate.level, df - 1) * se
+    elif chosen.df is None:
+        return Bound(k, r2_treatment, r2_outcome, coef, se)
+    else:
+        # Noise that a confounder takes from the rows need not be the noise on which a robust SE rests.
+        margin = t_critical(estimate.level, chosen.df) * max(se, chosen.se)
     return Bound(k, r2_treatment, r2_outcome, coef, se, coef - margin, coef + margin)

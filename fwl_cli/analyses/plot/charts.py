@@ -74,7 +74,7 @@ def _chart(key: _Key, named: Sequence[_Named], values: Axis) -> Chart:
     margin = max(0.6 * step, 0.02 * float(np.ptp(positions)))
     by_position = dict(sorted(zip(positions.tolist(), names, strict=True)))
     levels = Axis(float(positions.min()) - margin, float(positions.max()) + margin, by_position)
-    cut = sum(each.ci_low < values.low or each.ci_high > values.high for each in estimates if each)
+    cut = sum(each.ends[0] < values.low or each.ends[1] > values.high for each in estimates if each)
     entries = tuple(map(Entry, positions.tolist(), estimates))
     upright = numbers is not None or len(names) > MOST_NAMES_DOWN
     return Chart(key.outcome, key.subject, key.across, levels, values, entries, upright, cut)
@@ -97,7 +97,7 @@ def _spaced(numbers: Floats) -> Floats:
 
 def _value_axis(estimates: Sequence[Estimate | None]) -> Axis:
     """Holds every estimate, and zero unless it is so far away that the estimates would shrink to one spot."""
-    coef, low, high = np.array([(each.coef, each.ci_low, each.ci_high) for each in estimates if each]).T
+    coef, low, high = np.array([(each.coef, *each.ends) for each in estimates if each]).T
     usual = high - low <= WIDE * np.median(high - low)
     shown = np.concatenate([coef, low[usual], high[usual]])
     if None in estimates or np.abs(shown).min() <= 2 * np.ptp(shown):

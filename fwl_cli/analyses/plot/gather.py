@@ -28,7 +28,7 @@ def gather(request: Request, marking: Marking, *, estimates: bool = False, progr
         if outcome.fitted and outcome.fits:
             treatments = list(treatments_of(outcome.fitted))
             single = [] if estimates or request.by else [each for each in treatments if len(each.terms) == 1]
-            if len(single) * len(outcome.fitted.design.model.y) > MOST_RELATIONS:
+            if len(single) * len(outcome.fitted.model.y) > MOST_RELATIONS:
                 single = []
             if single:
                 pairs = [(fit, each) for fit in outcome.fits for each in single]

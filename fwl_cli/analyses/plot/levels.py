@@ -1,12 +1,11 @@
 """Which level each of a treatment's terms stands for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from fwl_cli.batch import label
-from fwl_cli.records.request import term_name
-from fwl_cli.regression.design import Expansion
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.batch import factor_of, label
+from fwl_cli.records.request import Term, Value, term_name
+from fwl_cli.regression.fitted import Fitted
 
 
 @dataclass(frozen=True)
@@ -32,21 +31,17 @@ class Treatment:
 
 
 def treatments_of(fitted: Fitted) -> Iterator[Treatment]:
-    design, estimated = fitted.design, set(fitted.treatments)
-    for expansion in design.expansions:
-        if estimated.isdisjoint(expansion.columns):
-            continue
-        name = term_name(expansion.term)
-        yield _levelled(fitted, expansion, estimated) if expansion.factor else Treatment(name, "", ((name, name),))
+    for term in fitted.model.treat:
+        name = term_name(term)
+        if not (factor := factor_of(term, fitted.sample.categories)):
+            yield Treatment(name, "", ((name, name),))
+        elif any((values := fitted.levels(term)).values()):
+            yield _levelled(term, factor, values)
 
 
-def _levelled(fitted: Fitted, expansion: Expansion, estimated: set[int]) -> Treatment:
+def _levelled(treatment: Term, factor: Term, values: Mapping[tuple[Value, ...], str | None]) -> Treatment:
     """In `group:year`, where only one group has terms, the levels are the years of that group."""
-    design, factor = fitted.design, expansion.factor
-    slots = [] if expansion.slots is None else expansion.slots.tolist()
-    columns = [expansion.columns[slot] if slot >= 0 else None for slot in slots]
-    values = [design.sample.factors[factor].value(code) for code in range(len(slots))]
-    terms = {value: design.names[c] for value, c in zip(values, columns, strict=True) if c in estimated}
+    terms = {value: term for value, term in values.items() if term}
     first = next(iter(terms))
     varying = [i for i in range(len(factor)) if any(value[i] != first[i] for value in terms)] or [len(factor) - 1]
     fixed = {factor[i]: first[i] for i in range(len(factor)) if i not in varying}
@@ -55,5 +50,5 @@ def _levelled(fitted: Fitted, expansion: Expansion, estimated: set[int]) -> Trea
         for value in values
         if fixed.items() <= set(zip(factor, value, strict=True))
     )
-    name = ":".join(f"{column}={label(fixed[column])}" if column in fixed else column for column in expansion.term)
+    name = ":".join(f"{column}={label(fixed[column])}" if column in fixed else column for column in treatment)
     return Treatment(name, ":".join(factor[i] for i in varying), levels)

@@ -3,13 +3,8 @@
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
-from fwl_cli.regression.blocks import Block
 
 SAMPLING, JITTER_X, JITTER_Y = range(1, 4)
-
-
-def row_numbers(block: Block) -> Ints:
-    return block.batch.rows[block.rows]
 
 
 def uniform(rows: Ints, seed: int) -> Floats:

@@ -1,15 +1,15 @@
 """The first pass: a seeded sample of the rows and the extremes of all, from which the axes and bins are laid out."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fwl_cli.analyses.plot.lottery import SAMPLING, row_numbers, uniform
+from fwl_cli.analyses.plot.lottery import SAMPLING, uniform
 from fwl_cli.analyses.plot.planes import Planes
 from fwl_cli.batch import Floats, Ints
-from fwl_cli.regression.blocks import Block
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import Columns, Fitted, Rows
 
 PREVIEW_ROWS = 50_000
 
@@ -25,9 +25,9 @@ class Preview:
     extremes: Floats  # (planes, 2, 2): the least and the most, among all rows
 
 
-def take_preview(fitted: Fitted, planes: Planes) -> Preview:
-    draw = partial(_draw, planes, PREVIEW_ROWS / fitted.design.sample.rows)
-    parts = list(fitted.map(draw, "sampling", planes.pivots.size))
+def take_preview(fitted: Fitted, planes: Planes, columns: Sequence[Columns]) -> Preview:
+    draw = partial(_draw_each, planes, PREVIEW_ROWS / fitted.sample.rows)
+    parts = [part for found in fitted.map(draw, columns, "sampling") for part in found]
     rows = np.concatenate([part.rows for part in parts])
     order = np.argsort(uniform(rows, SAMPLING))
     return Preview(
@@ -39,11 +39,15 @@ def take_preview(fitted: Fitted, planes: Planes) -> Preview:
     )
 
 
-def _draw(planes: Planes, chance: float, block: Block) -> Preview:
-    rows, values = row_numbers(block), planes(block)
+def _draw_each(planes: Planes, chance: float, blocks: Iterator[Rows]) -> list[Preview]:
+    return [_draw(planes, chance, block) for block in blocks]
+
+
+def _draw(planes: Planes, chance: float, block: Rows) -> Preview:
+    rows, values = block.places, planes(block)
     chosen = np.flatnonzero(uniform(rows, SAMPLING) < chance)
     weights = np.ones(len(chosen)) if block.weights is None else block.weights[chosen]
-    untouched = block.values[:, chosen][list(planes.columns)].reshape(len(planes.columns) // 2, 2, len(chosen))
+    untouched = block.values[2][:, chosen].reshape(len(values) // 2, 2, len(chosen))
     return Preview(rows[chosen], weights, values[..., chosen], untouched, _extremes(values))
 
 

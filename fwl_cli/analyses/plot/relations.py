@@ -13,7 +13,7 @@ from fwl_cli.analyses.plot.tally import Tally, Window, take_tallies
 from fwl_cli.batch import Floats
 from fwl_cli.records.picture import Axis, BinMeans, Density, Pair, Points, Relation, Scatter, Slope
 from fwl_cli.records.result import Estimate, Fit
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import Fitted
 
 CELLS = (60, 120)  # the fewest and the most along an axis; between them, enough rows fall in each to look smooth
 
@@ -43,19 +43,16 @@ def relations_of(fitted: Fitted, pairs: Sequence[tuple[Fit, Treatment]], marking
 
 class _Scatters:
     def __init__(self, fitted: Fitted, pairs: Sequence[tuple[Fit, Treatment]], marking: Marking) -> None:
-        design = fitted.design
-        terms = dict(zip(fitted.terms, fitted.treatments, strict=True))
-        outcomes = dict(zip(fitted.outcomes, fitted.basis.roles.outcomes, strict=True))
-        self.marking, self.model, self.rows = marking, design.model, design.sample.rows
-        self.planes = planes_of(fitted, [(terms[each.terms[0]], outcomes[fit.outcome]) for fit, each in pairs])
-        self.preview = take_preview(fitted, self.planes)
+        self.marking, self.model, self.rows = marking, fitted.model, fitted.sample.rows
+        self.planes, columns = planes_of(fitted, [(each.terms[0], fit.outcome) for fit, each in pairs])
+        self.preview = take_preview(fitted, self.planes, columns)
         self.counts = self.preview.weights if self.model.freq_weights else np.ones(len(self.preview.rows))
         self.minorities = [
             minorities_of([*untouched, self.preview.values[plane, 0]], self.counts)
             for plane, untouched in enumerate(self.preview.untouched)
         ] * 2  # A subject's two planes share them.
         self.windows = [self._window(plane) for plane in range(2 * len(pairs))]
-        self.tallies = take_tallies(fitted, self.planes, self.windows)
+        self.tallies = take_tallies(fitted, self.planes, columns[:2], self.windows)
 
     def _window(self, plane: int) -> Window:
         preview, marking = self.preview, self.marking
@@ -113,4 +110,4 @@ def _slope(estimate: Estimate, pivot: Pair, axis: Axis) -> Slope:
         heights: Floats = pivot[1] + slope * (x - pivot[0])
         return heights
 
-    return Slope(estimate, x, line(estimate.coef), line(estimate.ci_low), line(estimate.ci_high))
+    return Slope(estimate, x, *map(line, (estimate.coef, *estimate.ends)))

@@ -1,18 +1,17 @@
 """The second pass: every row counted into a cell or a bin, or as outside the axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
-from fwl_cli.analyses.plot.lottery import JITTER_X, JITTER_Y, row_numbers, uniform
+from fwl_cli.analyses.plot.lottery import JITTER_X, JITTER_Y, uniform
 from fwl_cli.analyses.plot.planes import Planes
 from fwl_cli.analyses.plot.scales import inside
 from fwl_cli.batch import Floats, Ints, Mask
 from fwl_cli.records.picture import Axis, Pair
-from fwl_cli.regression.blocks import Block
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import Columns, Fitted, Rows
 
 
 @dataclass(frozen=True)
@@ -45,19 +44,26 @@ class Tally:
         return Tally(self.outside + other.outside, self.squares + other.squares, self.sums + other.sums)
 
 
-def take_tallies(fitted: Fitted, planes: Planes, windows: Sequence[Window]) -> list[Tally]:
-    count = partial(_tally_block, planes, windows, bool(fitted.design.model.freq_weights))
-    return reduce(
-        lambda total, part: [a + b for a, b in zip(total, part, strict=True)],
-        fitted.map(count, "drawing", planes.pivots.size),
+def take_tallies(fitted: Fitted, planes: Planes, columns: Sequence[Columns], windows: Sequence[Window]) -> list[Tally]:
+    count = partial(_tally_blocks, planes, windows, bool(fitted.model.freq_weights))
+    return _total(fitted.map(count, columns, "drawing"))
+
+
+def _tally_blocks(planes: Planes, windows: Sequence[Window], repeated: bool, blocks: Iterable[Rows]) -> list[Tally]:
+    return _total(
+        [_tally(window, values, repeated, block) for window, values in zip(windows, planes(block), strict=True)]
+        for block in blocks
     )
 
 
-def _tally_block(planes: Planes, windows: Sequence[Window], repeated: bool, block: Block) -> list[Tally]:
-    return [_tally(window, values, repeated, block) for window, values in zip(windows, planes(block), strict=True)]
+def _total(parts: Iterable[list[Tally]]) -> list[Tally]:
+    total: list[Tally] = []
+    for part in filter(None, parts):
+        total = [a + b for a, b in zip(total, part, strict=True)] if total else part
+    return total
 
 
-def _tally(window: Window, values: Floats, repeated: bool, block: Block) -> Tally:
+def _tally(window: Window, values: Floats, repeated: bool, block: Rows) -> Tally:
     outside = np.flatnonzero(~window.holds(values[0], values[1]))
     squares = block.weighted(np.square(values[0] - window.pivot[0]))
     sums = np.empty(0)
@@ -69,13 +75,13 @@ def _tally(window: Window, values: Floats, repeated: bool, block: Block) -> Tall
     return Tally(rows, np.array([squares[outside].sum(), squares.sum()]), sums)
 
 
-def _bin_sums(edges: Floats, values: Floats, block: Block) -> Floats:
+def _bin_sums(edges: Floats, values: Floats, block: Rows) -> Floats:
     bins = np.searchsorted(edges, values[0])
     return np.array([np.bincount(bins, each, len(edges) + 1) for each in (block.weights, *block.weighted(values))])
 
 
-def _cell_sums(window: Window, cells: int, values: Floats, outside: Ints, block: Block) -> Floats:
-    drawn = window.jittered(values, row_numbers(block)) if any(window.jitter) else values
+def _cell_sums(window: Window, cells: int, values: Floats, outside: Ints, block: Rows) -> Floats:
+    drawn = window.jittered(values, block.places) if any(window.jitter) else values
     across, up = (
         np.clip((column - axis.low) * (cells / (axis.high - axis.low)), 0, cells - 1).astype(np.intp)
         for column, axis in zip(drawn, (window.x, window.y), strict=True)

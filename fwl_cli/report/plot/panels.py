@@ -79,9 +79,7 @@ def draw_origin(axes: Axes) -> None:
 
 
 def draw_chart(axes: Axes, chart: Chart, labels: Labels, inches: tuple[float, float]) -> None:
-    found = [
-        (entry.position, each.coef, each.ci_low, each.ci_high) for entry in chart.entries if (each := entry.estimate)
-    ]
+    found = [(entry.position, each.coef, *each.ends) for entry in chart.entries if (each := entry.estimate)]
     references = [entry.position for entry in chart.entries if entry.estimate is None]
     positions, coefs, lows, highs = zip(*found, strict=True)
     order = 1 if chart.upright else -1

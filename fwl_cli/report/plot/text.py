@@ -85,7 +85,7 @@ def _draw_entries(canvas: "_Canvas", chart: Chart) -> None:
         draw([chart.levels.low, chart.levels.high], [0, 0], zero, None, joined=True)
     found = [(entry.position, entry.estimate) for entry in chart.entries if entry.estimate]
     for position, each in found:
-        draw([position] * 2, [max(each.ci_low, values.low), min(each.ci_high, values.high)], bar, _MARKS, joined=True)
+        draw([position] * 2, [max(each.ends[0], values.low), min(each.ends[1], values.high)], bar, _MARKS, joined=True)
     draw([position for position, _ in found], [each.coef for _, each in found], "●", _MARKS)
     references = [entry.position for entry in chart.entries if entry.estimate is None]
     draw(references, [0] * len(references), "○", _MARKS)

@@ -56,7 +56,8 @@ def residual_labels(model: Model, relation: Relation) -> Labels:
 def _figures(name: str, estimate: Estimate, model: Model, relation: Relation) -> tuple[str, str]:
     place = last_place(scatter.slope.estimate for scatter in (relation.raw, relation.residual) if scatter.slope)
     coef, low, high = (figure(value, place) for value in (estimate.coef, estimate.ci_low, estimate.ci_high))
-    return f"{name}: slope {coef}", f"{percent(model.level)} CI {low} to {high}"
+    interval = "no interval" if estimate.ci_low is None else f"{percent(model.level)} CI {low} to {high}"
+    return f"{name}: slope {coef}", interval
 
 
 def removed(model: Model, relation: Relation) -> str:
@@ -91,6 +92,8 @@ def notes(picture: Picture, *, shows_weights: bool) -> Iterator[str]:
             yield "With no intercept, lines pass through the origin."
     if any(entry.estimate is None for chart in picture.charts for entry in chart.entries):
         yield "A hollow point is a reference level, which is zero by construction."
+    if alone := [term for fit in result.fits for term, thin in fit.thin.items() if thin.rests_on]:
+        yield f"No interval is drawn for a term that rests on one cluster or row: {phrases.listed(alone, 4)}."
     if strengths := _first_stages(model, result.fits):
         yield strengths
     for fit in result.fits:

@@ -34,9 +34,15 @@ class Parts:
 
     def blocks(self) -> Iterator[Block]:
         estimate = self.fit.fwl[self.term]
-        low, high = self._figure(estimate.ci_low), self._figure(estimate.ci_high)
-        stated = f"{self._estimate(estimate.coef, estimate.se, estimate.p)}, {percent(self.model.level)} interval"
-        yield [Line(f"{self.term}: {stated} {low} to {high}", "strong")]
+        interval = f"{percent(self.model.level)} interval {self._interval(estimate.ci_low, estimate.ci_high)}"
+        stated = self._estimate(estimate.coef, estimate.se, estimate.p)
+        yield [Line(f"{self.term}: {stated}, {'no interval' if estimate.df is None else interval}", "strong")]
+        if thin := self.fit.thin.get(self.term):
+            units = "rows" if thin.unit == "rows" else f"clusters of {thin.unit}"
+            carried = (
+                f"It rests on {thin.rests_on}." if thin.rests_on else f"About {thin.effective:.1f} {units} carry it"
+            )
+            yield [Line(carried if estimate.df is None else f"{carried}, so t has {estimate.df:.3g} df.")]
         for title, field, part in (
             ("Which controls move the estimate", "shifts", self._shifts),
             ("Why the SE is what it is", "se_factors", self._precision),
@@ -54,6 +60,9 @@ class Parts:
 
     def _figure(self, value: float | None) -> str:
         return figure(value, last_place([self.fit.fwl[self.term]]))
+
+    def _interval(self, low: float | None, high: float | None) -> str:
+        return UNDEFINED if low is None else f"{self._figure(low)} to {self._figure(high)}"
 
     def _estimate(self, coef: float, se: float, p: float | None) -> str:
         return f"{self._figure(coef)} (SE {self._figure(se)}, p {p_value(p)})"
@@ -95,11 +104,11 @@ class Parts:
         yield [Line(text) for text in lines]
 
     def _sensitivity(self) -> Iterator[Block]:
-        found, interval = self.found, f"{percent(self.model.level)} interval"
+        found, interval = self.found, f"classical {percent(self.model.level)} interval"
         second = (
             f"At {proportion(found.robustness_value_alpha)}, it could bring zero into the {interval}."
             if found.robustness_value_alpha
-            else f"Even without it, zero is inside the classical {interval}, or at its edge."
+            else f"Even without it, zero is inside the {interval}, or at its edge."
         )
         chosen = "" if self.fit.se_type == "iid" else f", not on the {phrases.se_name(self.model)} ones"
         yield [
@@ -116,6 +125,9 @@ class Parts:
     def _bounds(self, bounds: Sequence[Bound]) -> Iterator[Block]:
         columns = ["R² treatment", "R² outcome", "coef", "SE", f"{percent(self.model.level)} interval"]
         yield Grid([Row("as strong as", columns)], [self._bound(bound) for bound in bounds])
+        if self.fit.se_type != "iid":
+            name = phrases.se_name(self.model)
+            yield [Line(f"These SEs are scaled to the {name} one, and no interval is narrower than the fit's own.")]
         limits = {
             f"none can be as strong, as it would explain more than is left of {self.term}": [
                 bound.multiple for bound in bounds if bound.coef is None
@@ -127,7 +139,7 @@ class Parts:
         yield [Line(f"From {multiples[0]}× on, {text}.") for text, multiples in limits.items() if multiples]
 
     def _bound(self, bound: Bound) -> Row:
-        errors = [self._figure(bound.se), f"{self._figure(bound.ci_low)} to {self._figure(bound.ci_high)}"]
+        errors = [self._figure(bound.se), self._interval(bound.ci_low, bound.ci_high)]
         shares = proportion(bound.r2_treatment), proportion(bound.r2_outcome)
         cells = [*shares, self._figure(bound.coef), *(errors if bound.se else [UNDEFINED] * 2)]
         return Row(f"{bound.multiple}× {self.found.benchmark}", cells)
@@ -160,7 +172,8 @@ class Parts:
         after = flips.significance.p if flips.significance else None
         if flips.significant and after is not None and after < 1 - self.model.level:
             verdict = f"makes it significant {level} with the opposite sign"
-        for removal, effect in ((flips.sign, "reverses the sign"), (flips.significance, verdict)):
+        sought = [(flips.sign, "reverses the sign"), (flips.significance, verdict)]
+        for removal, effect in sought[: 1 if self.fit.fwl[self.term].df is None else 2]:
             if removal:
                 refit = self._estimate(removal.coef, removal.se, removal.p)
                 yield Line(f"Removing {self._removed(removal)} {effect}: a refit gives {refit}.")

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from fwl_cli.analyses.explain import hat, rows
+from fwl_cli.analyses.explain import rows
 from fwl_cli.data.execution.stream import Threads
+from fwl_cli.regression.partial import leverage
 from tests.analyses.explain.brute import Brute, explain, only, simulated
 from tests.frames import fit
 
@@ -57,7 +58,7 @@ def test_losing_the_reference_level_is_no_change_of_the_same_term(options):
 
 
 def test_out_of_reach_leverage_is_labelled_and_understates(monkeypatch):
-    monkeypatch.setattr(hat, "MOST_LEVELS", 2)
+    monkeypatch.setattr(leverage, "MOST_LEVELS", 2)
     data = simulated()
     found, brute = only(data, controls="a", absorb="g h"), Brute.of(data, controls="a g h")
     changes = brute.changes()

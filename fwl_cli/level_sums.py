@@ -1,0 +1,92 @@
+"""Sums that add up over blocks, batches and machines."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Ints
+
+SPARSE_WIDTH = 16  # from this many values a row, a product with sparse dummies is quicker than a sum for each
+
+
+class LevelSums:
+    """Sums by level: the cross-products of some columns with a factor's dummies.
+
+    It keeps the pieces that it is given until they are as large as its table, so that a batch with fewer rows than
+    the factor has levels never makes one.
+    """
+
+    def __init__(self, codes: Ints, size: int, values: Floats) -> None:
+        """`values` is (r, rows), and may be overwritten afterwards."""
+        self.size, self.width = size, len(values)
+        self._table: Floats | None = None
+        low, stop = span_of(codes, size)
+        self._held = min(stop - low, len(codes))
+        self._pieces: list[tuple[Ints | slice, Floats]] = [
+            (slice(low, stop), _summed(codes - low if low else codes, stop - low, values))
+            if stop - low <= len(codes)
+            else (codes, values.copy())
+        ]
+
+    @property
+    def table(self) -> Floats:
+        """(levels, r)."""
+        if self._table is None:
+            self._table = np.empty((self.size, self.width))
+            self._table.fill(0)  # Adding to the untouched pages of np.zeros would fault twice for each.
+        for levels, values in self._pieces:
+            if isinstance(levels, slice):
+                self._table[levels] += values
+            else:
+                for column, row in zip(self._table.T, values, strict=True):
+                    np.add.at(column, levels, row)
+        self._pieces = []
+        return self._table
+
+    def __iadd__(self, other: "LevelSums") -> Self:
+        self._pieces += other._pieces if other._table is None else [(slice(other.size), other.table)]
+        self._held += other._held
+        if self._table is not None or self._held >= self.size:
+            self.settle()
+        return self
+
+    def settle(self) -> None:
+        self._table = self.table
+
+
+def span_of(codes: Ints, size: int) -> tuple[int, int]:
+    """A range that holds the codes. It is short in a file that is sorted by their factor."""
+    if size <= len(codes) // 8 or not len(codes) or abs(int(codes[-1]) - int(codes[0])) > len(codes):
+        return 0, size
+    return int(codes.min()), int(codes.max()) + 1
+
+
+def _summed(codes: Ints, size: int, values: Floats) -> Floats:
+    if len(values) >= SPARSE_WIDTH and len(codes) > 1 and values.flags.f_contiguous:
+        from scipy.sparse import csc_array
+
+        dummies = csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
+        product: Floats = dummies @ values.T
+        return product
+    sums = np.zeros((len(values), size))
+    for total, row in zip(sums, values, strict=True):
+        np.add.at(total, codes, row)
+    return sums.T
+
+
+class Totals(dict[Any, Any]):
+    """Named things that add with `+=`: numbers, arrays, `LevelSums` and other `Totals`."""
+
+    def __iadd__(self, other: "Totals") -> Self:
+        for key, value in other.items():
+            if key in self:
+                self[key] += value
+            else:
+                self[key] = value
+        return self
+
+    def settle(self) -> None:
+        """Make every table now, as the grand total should, so that no piece is kept beside it."""
+        for value in self.values():
+            if hasattr(value, "settle"):
+                value.settle()

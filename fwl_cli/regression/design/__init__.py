@@ -1,0 +1,1 @@
+"""From terms to blocks of columns, and their cross-products."""

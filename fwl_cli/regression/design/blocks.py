@@ -1,0 +1,192 @@
+"""A batch as a run of small blocks of the model's columns, and the passes over them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Floats, Ints, Source
+from fwl_cli.level_sums import SPARSE_WIDTH, LevelSums, Totals
+from fwl_cli.records.request import Term
+from fwl_cli.regression.design.terms import Expansion
+
+BLOCK_CELLS = 2**19  # a block stays in the cache
+LEAST_ROWS = 512
+
+Part = Term | int
+"""Columns that are never built: a factor's dummies, or the wide expansion that starts at this column."""
+
+
+def cross(left: Floats, right: Floats) -> Floats:
+    """`left @ right.T` for long rows. Unlike `@`, `np.dot` lets other threads run when the result is small."""
+    product: Floats = np.dot(left, right.T)
+    return product
+
+
+@dataclass(frozen=True)
+class Dummies:
+    """A column for each level of a factor, which holds `times`, or 1, in that level's rows."""
+
+    codes: Ints
+    size: int
+    times: Floats | None = None
+
+    def cross(self, values: Floats) -> LevelSums:
+        """With `values` (r, rows)."""
+        return LevelSums(self.codes, self.size, values if self.times is None else values * self.times)
+
+    def __matmul__(self, table: Floats) -> Floats:
+        """From `table` (levels, k) to (rows, k)."""
+        product = table.take(self.codes, axis=0, mode="clip")
+        return product if self.times is None else product * self.times[:, None]
+
+
+@dataclass(frozen=True)
+class Block:
+    frame: "Frame"
+    batch: Batch
+    rows: slice  # of the batch
+    values: Floats  # (built columns, rows), centred; the next block overwrites it
+    weights: Floats | None
+    _dummies: dict[Part, Dummies] = field(default_factory=dict)
+
+    @property
+    def places(self) -> Ints:
+        """Among the input's data rows, from 0."""
+        return self.batch.rows[self.rows]
+
+    def dummies(self, part: Part) -> Dummies:
+        if part not in self._dummies:
+            wide = self.frame.wide[part] if isinstance(part, int) else None
+            factor = part if isinstance(part, tuple) else self.frame.wide[part].factor
+            times = _product(wide, self.batch, self.rows).astype(float) if wide and wide.numbers else None
+            codes = self.batch.codes[factor][self.rows].astype(np.intp)
+            self._dummies[part] = Dummies(codes, self.frame.sizes[factor], times)
+        return self._dummies[part]
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Makes blocks of batches. It holds no data, so it can travel to a worker."""
+
+    expansions: Sequence[Expansion]
+    weights: str | None
+    sizes: Mapping[Term, int]
+    centre: Floats  # (columns,), subtracted so that cross-products lose no digits to an offset
+
+    @cached_property
+    def wide(self) -> Mapping[int, Expansion]:
+        return {expansion.columns.start: expansion for expansion in self.expansions if expansion.wide}
+
+    @cached_property
+    def built(self) -> Ints:
+        """The columns that a block holds."""
+        return np.array([0, *(column for each in self.expansions if not each.wide for column in each.columns)])
+
+    def size(self, part: Part) -> int:
+        return self.sizes[self.wide[part].factor if isinstance(part, int) else part]
+
+    def blocks(self, batch: Batch, least_width: int = 0) -> Iterator[Block]:
+        """`least_width` shortens the blocks for a caller that derives that many values from each row."""
+        width, total = len(self.built), len(batch)
+        cells = BLOCK_CELLS * (1 + (width > 32))  # Each column of each block costs Python calls.
+        count = -(-total // max(LEAST_ROWS, cells // max(width, least_width, 8)))
+        length = -(-total // max(count, 1))
+        buffer = np.empty(width * length)
+        for start in range(0, total, max(length, 1)):
+            rows = slice(start, min(start + length, total))
+            values = buffer[: width * (rows.stop - start)].reshape(width, -1)
+            values[0], first = 1, 1
+            for expansion in self.expansions:
+                if not expansion.wide:
+                    self._fill(values[first : (first := first + len(expansion.columns))], expansion, batch, rows)
+            weights = batch.column(self.weights, rows).astype(float, copy=False) if self.weights else None
+            yield Block(self, batch, rows, values, weights)
+
+    def _fill(self, values: Floats, expansion: Expansion, batch: Batch, rows: slice) -> None:
+        columns = expansion.columns
+        if expansion.slots is None:
+            np.subtract(_product(expansion, batch, rows), self.centre[columns.start], out=values[0], dtype=float)
+            return
+        values[:] = -self.centre[columns.start : columns.stop, None]
+        slots = expansion.slots[batch.codes[expansion.factor][rows]]
+        present = np.flatnonzero(slots >= 0)
+        values[slots[present], present] += _product(expansion, batch, rows)[present] if expansion.numbers else 1
+
+    def means(self, batch: Batch) -> Floats:
+        """A provisional centre for the built columns: their means in the batch's first block."""
+        block = next(self.blocks(batch))
+        sums: Floats = block.weighted(block.values).sum(axis=1)
+        return np.concatenate([[0], sums[1:] / sums[0]])
+
+    def widened(self, built: Floats, by_level: Mapping[int, Floats]) -> Floats:
+        """From figures for the built columns (r, built) and the wide ones' levels (r, levels) to (r, columns)."""
+        if not self.wide:
+            return built
+        figures = np.zeros((len(built), len(self.centre)))
+        figures[:, self.built] = built
+        for first, table in by_level.items():
+            levels = self.wide[first].levels
+            table.take(levels, axis=1, out=figures[:, first : first + len(levels)], mode="clip")
+        return figures
+
+    def formula(self, weights: Floats, effects: Mapping[Term, Floats]) -> "Formula":
+        """For k columns: `weights` (k, columns) times the model's, less `effects` (levels, k)."""
+        tables: dict[Part, Floats] = {factor: table for factor, table in effects.items()}  # noqa: C416
+        for first, expansion in self.wide.items():
+            if (own := weights[:, first : expansion.columns.stop]).any():
+                tables[first] = np.zeros((self.size(first), len(weights)))
+                tables[first][expansion.levels] = -own.T
+        return Formula(weights[:, self.built] if self.wide else weights, tables)
+
+    def total(self, source: Source, function: Callable[[Block], Totals], stage: str, least_width: int = 0) -> Totals:
+        """One pass: the sum of `function` over all blocks, in the order of the file."""
+        totals = Totals()
+        for found in source.map(partial(self._batch_total, function, least_width), stage):
+            totals += found
+            totals.settle()
+        return totals
+
+    def _batch_total(self, function: Callable[[Block], Totals], least_width: int, batch: Batch) -> Totals:
+        totals = Totals()
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in self.blocks(batch, least_width):
+                totals += function(block)
+        return totals
+
+
+def _product(expansion: Expansion, batch: Batch, rows: slice) -> Floats:
+    product: Floats = batch.column(expansion.numbers[0], rows)
+    for name in expansion.numbers[1:]:
+        product = np.multiply(product, batch.column(name, rows), dtype=float)
+    return product
+
+
+@dataclass(frozen=True)
+class Formula:
+    """How to form k new columns from a block: a weighted sum of its built columns, less a figure for each level."""
+
+    weights: Floats  # (k, built columns)
+    tables: Mapping[Part, Floats]  # (levels, k)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def _used(self) -> Ints | slice:
+        """The fit without controls needs few of the columns."""
+        used = np.flatnonzero(self.weights.any(axis=0))
+        return used if 3 * len(used) < self.weights.shape[1] else slice(None)
+
+    def __call__(self, block: Block) -> Floats:
+        """(k, rows). Many columns lie row by row in memory, as the tables do."""
+        used = self._used if block.values.shape[1] > 4096 else slice(None)
+        weights, values = self.weights[:, used], block.values[used]
+        formed = (values.T @ weights.T).T if len(self) >= SPARSE_WIDTH and block.frame.wide else weights @ values
+        for part, table in self.tables.items():
+            formed -= (block.dummies(part) @ table).T
+        return formed

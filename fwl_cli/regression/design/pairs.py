@@ -1,0 +1,132 @@
+"""The cross-products of two factors' dummies: a sum for each pair of their levels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Ints
+from fwl_cli.level_sums import LevelSums, span_of
+from fwl_cli.records.request import Allowance, term_name
+from fwl_cli.regression.design.blocks import Block, Frame, Part
+
+Matrix = Any
+"""A NumPy array or a SciPy sparse array. SciPy is imported only for factors that need it."""
+Pair = tuple[Part, Part]
+
+SMALL_CELLS = 2**18  # a table of pairs this small is dense, however few of its cells are occupied
+BYTES_PER_CELL = 12  # of a dense table, with room for the work on it
+BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
+
+
+@dataclass(frozen=True)
+class PairPlan:
+    shape: tuple[int, int]
+    dense: bool
+    names: str
+    rows: int  # in the sample
+    memory: Allowance
+    reserved: int  # bytes, for the rest of the fit
+
+    def sums(self, pair: Pair, block: Block, weights: Floats | None) -> "LevelSums | SparsePairs":
+        first, second = map(block.dummies, pair)
+        for times in (first.times, second.times):
+            weights = weights if times is None else times if weights is None else weights * times
+        if not self.dense:
+            return SparsePairs(self, first.codes, second.codes, weights)
+        keys = first.codes * self.shape[1]
+        keys += second.codes
+        return LevelSums(keys, self.shape[0] * self.shape[1], block.values[:1] if weights is None else weights[None])
+
+    def matrix(self, sums: "LevelSums | SparsePairs") -> Matrix:
+        return sums.table.reshape(self.shape) if isinstance(sums, LevelSums) else sums.matrix()
+
+
+class SparsePairs:
+    """In memory that follows the number of occupied pairs."""
+
+    def __init__(self, plan: PairPlan, first: Ints, second: Ints, weights: Floats | None) -> None:
+        self.plan, self.seen, self.settled = plan, len(first), 0
+        low, stop = span_of(first, plan.shape[0])
+        if stop - low <= len(first):
+            first, second, weights = _merged(first * plan.shape[1] + second, weights, plan.shape[1])
+        weights = np.ones(len(first)) if weights is None else weights.astype(float)
+        self.pieces = [(first.astype(np.int32), second.astype(np.int32), weights)]
+        self.held = len(first)
+
+    def __iadd__(self, other: "SparsePairs") -> Self:
+        self.pieces += other.pieces
+        self.held += other.held
+        self.seen += other.seen
+        return self
+
+    def settle(self) -> None:
+        """Join repeated pairs where the pieces grow large, and refuse a table that the memory cannot hold."""
+        plan = self.plan
+        room = (plan.memory.free - plan.reserved) // BYTES_PER_PAIR
+        if self.held > min(max(2**24, 2 * self.settled), room):
+            matrix = self.matrix().tocoo()
+            self.pieces = [(matrix.row, matrix.col, matrix.data)]
+            self.held = self.settled = matrix.nnz
+            if self.held > 0.9 * room:
+                needed = pair_bytes(*plan.shape, plan.rows, self.held * plan.rows // self.seen)
+                plan.memory.require(plan.reserved + needed, f"The table of the pairs of {plan.names}")
+
+    def matrix(self) -> Matrix:
+        from scipy.sparse import csr_array
+
+        # One field at a time, so that each one's pieces are freed before the next is joined.
+        fields, self.pieces = [list(field) for field in zip(*self.pieces, strict=True)], []
+        weights, columns, rows = (np.concatenate(fields.pop()) for _ in range(3))
+        if (rows[1:] < rows[:-1]).any():
+            return csr_array((weights, (rows, columns)), shape=self.plan.shape)
+        # Pieces from a file that is sorted by the factor already are the rows of the matrix.
+        starts = np.searchsorted(rows, np.arange(self.plan.shape[0] + 1, dtype=np.int32))
+        starts = starts.astype(np.int32 if len(rows) < 2**31 else np.int64)
+        matrix = csr_array((weights, columns, starts), self.plan.shape)
+        matrix.sum_duplicates()
+        return matrix
+
+
+def _merged(keys: Ints, weights: Floats | None, width: int) -> tuple[Ints, Ints, Floats]:
+    if weights is None:
+        keys.sort()
+    else:
+        order = np.argsort(keys)
+        keys, weights = keys[order], weights[order]
+    fresh = np.ones(len(keys), bool)
+    fresh[1:] = keys[1:] != keys[:-1]
+    starts = np.flatnonzero(fresh)
+    totals = np.diff(starts, append=len(keys)) if weights is None else np.add.reduceat(weights, starts)
+    keys = keys[starts]
+    rows = keys // width
+    return rows, keys - rows * width, totals
+
+
+def pair_bytes(first: int, second: int, rows: int, occupied: int | None = None) -> int:
+    """For factors of these sizes, where memory is no object."""
+    return BYTES_PER_CELL * first * second if first * second <= 2 * rows else BYTES_PER_PAIR * (occupied or rows)
+
+
+def plan_pairs(
+    pairs: Sequence[Pair], frame: Frame, rows: int, memory: Allowance, reserved: int
+) -> Mapping[Pair, PairPlan]:
+    """`reserved` is the memory that the rest of the fit needs."""
+    most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // BYTES_PER_CELL))
+    shapes = {pair: (frame.size(pair[0]), frame.size(pair[1])) for pair in pairs}
+    dense = {pair: a * b for pair, (a, b) in shapes.items() if a * b <= most_cells}
+    reserved += 8 * sum(dense.values())
+    # The sparse tables share what is left.
+    sparse = max(1, len(shapes) - len(dense))
+    reserved += (memory.free - reserved) * (sparse - 1) // sparse
+
+    def names(pair: Pair) -> str:
+        return " and ".join(f"'{term_name(frame.wide[p].term if isinstance(p, int) else p)}'" for p in pair)
+
+    return {pair: PairPlan(shapes[pair], pair in dense, names(pair), rows, memory, reserved) for pair in pairs}
+
+
+def as_dense(matrix: Matrix) -> Floats:
+    dense: Floats = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return dense

@@ -1,0 +1,1 @@
+"""Regression on the dummies of any number of factors."""

@@ -1,0 +1,121 @@
+"""Regress columns on the dummies of any number of factors, from their sums by level."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Ints
+from fwl_cli.records.request import Allowance, Term
+from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense
+from fwl_cli.regression.design.sums import crossed
+from fwl_cli.regression.effects.schur import Band, Reduced, scale_rows, transposed_product
+from fwl_cli.regression.effects.solver import Solver
+
+
+class Effects:
+    def __init__(self, weights: Mapping[Term, Floats], pairs: Mapping[Pair, Matrix], memory: Allowance) -> None:
+        """`weights` holds the weight of each level, for one factor or more, largest first."""
+        self.weights, self.pairs, self.memory = weights, pairs, memory
+        self.system = Reduced(weights, pairs, memory.threads)
+        self.solver = Solver(self.system, memory)
+        self.components = cache(lambda first, second: components(pairs[first, second]))
+
+    def among(self, factors: Sequence[Term]) -> "Effects":
+        if set(factors) == set(self.weights):
+            return self
+        return Effects({f: weights for f, weights in self.weights.items() if f in factors}, self.pairs, self.memory)
+
+    def crossed(self, first: Term, second: Term) -> Matrix:
+        """The pairs of two factors, in either order."""
+        return crossed(self.pairs, first, second)
+
+    def eliminate(self, sums: Mapping[Term, Matrix], norms: Floats, *, rough: bool = False) -> "Elimination":
+        """`sums[f]` is (levels, r): the sums by level of r columns, whose norms are `norms`.
+
+        `rough` suits columns of which only a few combinations will be formed.
+        """
+        system, largest = self.system, sums[self.system.largest]
+
+        def reduce(band: Band) -> tuple[Floats, Floats | float]:
+            own = largest[band.levels]
+            means = scale_rows(own, band.inverse)
+            return as_dense(transposed_product(own, means)), band.gather(means) if system.size else 0.0
+
+        explained = np.zeros((len(norms), len(norms)))
+        right = np.vstack([explained[:0], *(as_dense(sums[factor]) for factor in system.others)])
+        for square, taken in system.each(reduce):
+            explained += square
+            right -= taken
+        solved, left = self.solver(right, norms, rough=rough) if system.size else (right, None)
+        scale = np.where(norms > 0, norms, 1)
+        return Elimination(self.solver, largest, explained, right, solved, left, scale, explained[:0])
+
+
+@dataclass
+class Elimination:
+    solver: Solver
+    sums: Floats  # of the largest factor, (levels, r)
+    by_largest: Floats  # (r, r): the part of the columns' cross-products that it accounts for
+    right: Floats  # the other factors' sums, net of it, (levels, r)
+    solved: Floats  # their effects
+    left: Floats | None  # what a rough solve left of `right`
+    norms: Floats  # (r,)
+    finished: Floats  # (k, r), orthonormal: the combinations of the normalised columns of which nothing is left
+
+    @property
+    def explained(self) -> Floats:
+        """The part of the columns' cross-products that all the factors account for."""
+        rest = (self.right if self.left is None else self.right + self.left).T @ self.solved
+        return self.by_largest + (rest + rest.T) / 2
+
+    def finish(self, weights: Floats) -> None:
+        """Complete a rough solve for the combinations `weights` (k, r)."""
+        if self.left is None or not len(weights):
+            return
+        wanted = weights * self.norms
+        wanted /= np.maximum(np.linalg.norm(wanted, axis=1, keepdims=True), 1e-300)
+        for _ in range(2):  # Once leaves a small remainder far from orthogonal.
+            wanted -= wanted @ self.finished.T @ self.finished
+        _, sizes, directions = np.linalg.svd(wanted, full_matrices=False)
+        if len(fresh := directions[sizes > 1e-7]):
+            remainder = self.left @ (fresh / self.norms).T
+            self.solved += self.solver(remainder, np.ones(len(fresh)))[0] @ (fresh * self.norms)
+            self.left -= remainder @ (fresh * self.norms)
+            self.finished = np.vstack([self.finished, fresh])
+
+    def effects(self, weights: Floats) -> dict[Term, Floats]:
+        """Each factor's effects, (levels, k), on k combinations of the columns. `weights` is (k, r)."""
+        self.finish(weights)
+        system, others = self.solver.system, self.solved @ weights.T
+
+        def substitute(band: Band) -> Floats:
+            sums = self.sums[band.levels] @ weights.T
+            return (sums - band.spread(others) if system.size else sums) * band.inverse
+
+        tables = {factor: others[place] for factor, place in zip(system.others, system.places, strict=True)}
+        return {system.largest: np.vstack(list(system.each(substitute))), **tables}
+
+
+def components(matrix: Matrix) -> int:
+    """The connected components of two factors' levels, where a row of data links its two levels."""
+    if isinstance(matrix, np.ndarray) and matrix[:1000].all(axis=1).any():
+        return 1
+    from scipy.sparse import coo_array, csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    def join(size: int, left: Ints, right: Ints) -> tuple[int, Ints]:
+        links = coo_array((np.ones(len(left), bool), (left, right)), shape=(size, size))
+        count, labels = connected_components(links, directed=False)
+        return int(count), labels
+
+    matrix = csr_array(matrix)
+    # Linking each row's first column with just one other usually joins everything, at a fraction of the cost.
+    starts, degrees = matrix.indptr[:-1], np.diff(matrix.indptr)
+    first = matrix.indices[starts]
+    count, labels = join(matrix.shape[1], first, matrix.indices[starts + np.arange(len(starts)) // 7 % degrees])
+    if count == 1:
+        return 1
+    left, right = np.repeat(labels[first], degrees), labels[matrix.indices]
+    return join(count, left[left != right], right[left != right])[0]

@@ -1,0 +1,148 @@
+"""Solve the reduced system: densely when it is small, by iteration when well connected, by sparse LU when thin."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Ints
+from fwl_cli.records.request import Allowance
+from fwl_cli.regression.design.pairs import Matrix
+from fwl_cli.regression.effects.schur import ROUNDING, Reduced
+
+Operator = Callable[[Floats], Floats]
+
+DENSE_LEVELS = 600
+TOLERANCE = 1e-13  # of the level means of a residual, against its column's norm
+ROUGH = 1e-6  # enough for cross-products, whose error is its square
+QUICK = 8  # iterations within which reaching that shows the levels to be well connected
+PATIENCE = 40  # iterations before a sparse factorisation is considered
+MOST_ITERATIONS = 20_000
+MOST_FLOPS = 5e10
+NEAR = 48
+BYTES_PER_ENTRY = 60  # of a sparse matrix and of its factors
+RIDGE = 1e-11  # makes the singular system factorisable; the iteration removes its bias
+
+
+class Solver:
+    """Whether it converged is not judged here, but on the real residuals."""
+
+    def __init__(self, system: Reduced, memory: Allowance) -> None:
+        self.system, self.most_entries = system, memory.free // (2 * BYTES_PER_ENTRY)
+        self.matrix: Matrix | None = None
+        self.factor: Operator | None = None
+
+    def __call__(self, right: Floats, norms: Floats, *, rough: bool = False) -> tuple[Floats, Floats | None]:
+        """`right` is (levels, r), the sums by level of r columns whose norms are `norms`.
+
+        With `rough`, an iteration that converges quickly stops early, and returns what it leaves of `right` too.
+        """
+        system = self.system
+        if system.size <= DENSE_LEVELS:
+            return system.root @ (system.root.T @ right), None
+        crossed, entries = self._entries
+        if self.matrix is None and entries <= min(3 * crossed, self.most_entries):
+            self.matrix = system.sparse()
+            self._factorise(PATIENCE * entries * right.shape[1])
+        scale = np.where(norms > 0, norms, 1)
+        solution, left = np.zeros_like(right), right / scale
+        if rough and self.matrix is None and self._iterate(solution, left, QUICK, ROUGH):
+            return solution * scale, left * scale
+        if not self._iterate(solution, left, PATIENCE):
+            if self.matrix is None and entries <= self.most_entries:
+                self.matrix = system.sparse()
+            self._factorise(MOST_FLOPS)
+            if not self._iterate(solution, left, 10 * PATIENCE):
+                self._factorise(MOST_FLOPS, or_in_part=True)
+                self._iterate(solution, left, MOST_ITERATIONS)
+        return solution * scale, None
+
+    @cached_property
+    def _entries(self) -> tuple[int, int]:
+        return self.system.entries()
+
+    @cached_property
+    def _jacobi(self) -> Floats:
+        diagonal = self.system.diagonal() if self.matrix is None else self.matrix.diagonal()
+        stands = diagonal > ROUNDING * self.system.weights
+        return (stands / np.where(stands, diagonal, 1))[:, None]
+
+    def _iterate(self, solution: Floats, left: Floats, most: int, tolerance: float = TOLERANCE) -> bool:
+        """Preconditioned conjugate gradients, in place, on the columns that are not yet done."""
+        apply = self.system.apply if self.matrix is None else self.matrix.__matmul__
+        precondition = self.factor or (lambda residual: residual * self._jacobi)
+        weights = self.system.weights[:, None]
+        active = np.flatnonzero(_dots(left, left / weights) > (tolerance / 10) ** 2)
+        residual, direction, previous = left[:, active], np.zeros((len(left), len(active))), np.ones(len(active))
+        for _ in range(most):
+            if not len(active):
+                break
+            step = precondition(residual)
+            product = _dots(residual, step)
+            direction = step + direction * (product / previous)
+            image = apply(direction)
+            curvature = _dots(direction, image)
+            # Without curvature the direction lies in the null space, and only rounding error is left.
+            moves = curvature > 1e-15 * _dots(direction, direction * weights)
+            length = moves * product / np.where(moves, curvature, 1)
+            solution[:, active] += direction * length
+            residual -= image * length
+            going = moves & (_dots(residual, residual / weights) > tolerance**2)
+            previous = product
+            if not going.all():
+                left[:, active[~going]] = residual[:, ~going] * (tolerance > TOLERANCE)
+                active, previous = active[going], product[going]
+                residual, direction = residual[:, going], direction[:, going]
+        left[:, active] = residual
+        return not len(active)
+
+    def _factorise(self, most_flops: float, *, or_in_part: bool = False) -> None:
+        """With `or_in_part`, a matrix whose factors would fill in has only its entries near the diagonal factorised.
+
+        Those hold its thin parts, such as chains, where iteration crawls. The well-connected core needs no help.
+        """
+        if self.factor or self.matrix is None:
+            return
+        from scipy.sparse import coo_array, diags_array
+        from scipy.sparse.linalg import splu
+
+        order, widths = self._ordering
+        whole = widths @ widths <= most_flops and widths.sum() <= self.most_entries
+        if not whole and not (or_in_part and NEAR * len(order) <= self.most_entries):
+            return
+        matrix, ridge = self.matrix[order][:, order], RIDGE * self.system.weights[order]
+        if not whole:
+            entries = matrix.tocoo()
+            near = np.abs(entries.row - entries.col) <= NEAR
+            # What is left out goes to the diagonal, which keeps the matrix positive definite.
+            ridge = 100 * ridge + np.bincount(entries.row[~near], np.abs(entries.data[~near]), len(order))
+            matrix = coo_array((entries.data[near], (entries.row[near], entries.col[near])), matrix.shape)
+        ridged = (matrix + diags_array(ridge)).tocsc()
+        factors = splu(ridged, permc_spec="NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        back, stands = np.argsort(order), self._jacobi > 0
+        self.factor = lambda residual: factors.solve((residual * stands)[order])[back] * stands
+
+    @cached_property
+    def _ordering(self) -> tuple[Ints, Floats]:
+        """An order that keeps entries near the diagonal, and each row's reach, which bounds its fill.
+
+        Levels that meet most others, such as years, go last, where they add one row each.
+        """
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        assert self.matrix is not None
+        degrees = np.diff(self.matrix.indptr)
+        hub = degrees > 10 * max(np.median(degrees), np.sqrt(len(degrees)) / 5)
+        rest = np.flatnonzero(~hub)
+        inner = self.matrix[rest][:, rest]
+        order = reverse_cuthill_mckee(inner, symmetric_mode=True)
+        links = inner.tocoo()
+        position = np.argsort(order)
+        reach = np.zeros(len(rest))
+        np.maximum.at(reach, links.row, (position[links.row] - position[links.col]).astype(float))
+        return np.concatenate([rest[order], np.flatnonzero(hub)]), reach + hub.sum()
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    dots: Floats = np.einsum("ij,ij->j", left, right)
+    return dots

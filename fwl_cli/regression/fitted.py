@@ -1,0 +1,184 @@
+"""A model fitted to a sample: all that the rest of the program sees of `regression`. It is in the user's units."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Floats, Ints, Sample
+from fwl_cli.level_sums import LevelSums
+from fwl_cli.records.request import Model, Term, Value
+from fwl_cli.records.result import Failure, Fit
+from fwl_cli.regression.clock import Clock
+from fwl_cli.regression.comparison import compare
+from fwl_cli.regression.design.blocks import Block, Formula, Frame
+from fwl_cli.regression.equations import Equations
+from fwl_cli.regression.footprint import footprint, largest_footprint
+from fwl_cli.regression.inference.coefficients import Coefficients
+from fwl_cli.regression.inference.estimate import AGREEMENT, Estimator
+from fwl_cli.regression.inference.shifts import shifts_by_control
+from fwl_cli.regression.ols import WithDummies
+from fwl_cli.regression.partial import leverage
+from fwl_cli.regression.partial.basis import Basis
+from fwl_cli.regression.partial.columns import Columns
+from fwl_cli.regression.residuals import Solution
+
+__all__ = ["AGREEMENT", "Columns", "Fitted", "Line", "Rows", "largest_footprint"]
+
+T = TypeVar("T")
+MOST_LEVERAGE_WORK = 2e9  # rows times the levels outside the largest factor
+
+
+@dataclass(frozen=True)
+class Line:
+    """A regression as FWL leaves it. A coefficient is the weighted inner product of its lever with the outcome."""
+
+    coef: Floats  # (terms, outcomes)
+    bread: Floats  # (terms, terms): (X'X)⁻¹
+    rss: Floats  # (outcomes,); 0 where the fit is exact
+    levers: Columns  # for each term, its residual on every other regressor, over that residual's sum of squares
+    errors: Columns  # for each outcome, the residuals
+    scatter: Columns  # the same; but with instruments, about the line on the first-stage predictions
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A block of the sample's rows."""
+
+    values: Sequence[Floats]  # (columns, rows), for each of the `Columns` that were asked for
+    leverage: Floats | None  # per unit of weight: a row of weight w has w times this
+    _block: Block
+
+    @property
+    def places(self) -> Ints:
+        """Among the input's data rows, from 0."""
+        return self._block.places
+
+    @property
+    def weights(self) -> Floats | None:
+        return self._block.weights
+
+    def weighted(self, values: Floats) -> Floats:
+        return self._block.weighted(values)
+
+    def by_level(self, factor: Term, values: Floats) -> LevelSums:
+        """The sums of `values` (r, rows)."""
+        return self._block.dummies(factor).cross(values)
+
+
+class Fitted:
+    """It serves every outcome that shares the sample."""
+
+    def __init__(self, model: Model, sample: Sample) -> None:
+        self.model, self.sample = model, sample
+        self._equations = equations = Equations(model, sample, Clock())
+        self._comparison = compare(equations)
+        names = equations.design.names
+        self.outcomes = [names[column] for column in equations.basis.roles.outcomes]  # those that could be fitted
+        self.terms = [names[column] for column in equations.treatments]
+        self.parameters = self._comparison.size.parameters
+        self.cluster_parameters = self._comparison.size.cluster_parameters
+        self.weight = float(equations.sums.gram[0, 0])  # of all the rows
+        self.width = len(names)  # the columns that each pass reads
+
+    def estimate(self, read_seconds: float = 0.0) -> list[Fit | Failure]:
+        """A record for each outcome. Without a treatment, only the failures."""
+        return list(Estimator(self._equations, self._comparison).records(read_seconds))
+
+    @cached_property
+    def full(self) -> Line:
+        """With instruments, its levers are those of the first-stage predictions."""
+        return _line(self._comparison.solutions["fwl"])
+
+    @cached_property
+    def raw(self) -> Line | None:
+        """Without the controls and effects, where that is identified."""
+        solution = self._comparison.solutions.get("raw")
+        return _line(solution) if solution else None
+
+    def columns(self, names: Sequence[str]) -> Columns:
+        """Some of `terms` and `outcomes` as they are."""
+        equations = self._equations
+        chosen = [equations.design.names.index(name) for name in names]
+        weights = np.eye(self.width)[chosen]
+        weights[:, 0] = equations.frame.centre[chosen]
+        return Columns(WithDummies(equations.frame, equations.sums), weights)
+
+    def means(self, names: Sequence[str]) -> Floats:
+        means: Floats = self.columns(names).weights @ self._equations.sums.gram[0] / self.weight
+        return means
+
+    def partialled(self) -> Columns:
+        """What the controls and effects leave of `outcomes`, then of `terms`."""
+        basis, treatments = self._equations.basis, self._equations.basis.roles.treatments
+        x = basis.originals(treatments) @ basis.partial_out(treatments)
+        return basis.partial_out(basis.roles.outcomes) | x[list(map(treatments.index, self._equations.treatments))]
+
+    def levels(self, treatment: Term) -> Mapping[tuple[Value, ...], str | None]:
+        """For each level of a treatment's categories, in order, its term; None where it has none."""
+        design, estimated = self._equations.design, set(self._equations.treatments)
+        expansion = next(each for each in design.expansions if each.term == treatment)
+        columns = [expansion.columns[slot] if slot >= 0 else None for slot in np.asarray(expansion.slots).tolist()]
+        levels = self.sample.factors[expansion.factor]
+        return {levels.value(i): design.names[c] if c in estimated else None for i, c in enumerate(columns)}
+
+    def shifts(self) -> Mapping[Sequence[Term], Floats]:
+        """What each control, or group that overlaps, adds to the raw coefficients: (terms, outcomes)."""
+        return shifts_by_control(self._equations, self.raw.levers, self.full.errors) if self.raw else {}
+
+    @cached_property
+    def has_exact_leverage(self) -> bool:
+        """Otherwise `Rows.leverage` is a lower bound."""
+        sample, sizes = self.sample, self._equations.frame.sizes
+        inverted = leverage.levels_to_invert([sizes[factor] for factor in self._equations.factors])
+        as_hc2 = replace(self.model, y=sample.outcomes, se="hc2", cluster=())
+        fits = footprint(as_hc2, sample.categories, sizes, sample.memory.threads) <= sample.memory.free
+        return not inverted or (
+            inverted <= leverage.MOST_LEVELS and inverted * sample.rows <= MOST_LEVERAGE_WORK and fits
+        )
+
+    def map(
+        self,
+        function: Callable[[Iterator[Rows]], T],
+        columns: Collection[Columns],
+        stage: str,
+        *,
+        with_leverage: bool = False,
+    ) -> Iterator[T]:
+        """Apply `function` to each batch's blocks. It may run in another process, so it must hold no source."""
+        hat = leverage.leverage_of(self._equations.basis, exact=self.has_exact_leverage) if with_leverage else None
+        task = partial(_apply, function, self._equations.frame, [each.formula() for each in columns], hat)
+        return self.sample.source.map(task, stage)
+
+    def residuals(self) -> Iterator[tuple[Ints, Floats]]:
+        """For each batch, its rows' places in the input and `partialled`, (outcomes + terms, rows)."""
+        return self.sample.source.map(partial(_formed, self._equations.frame, self.partialled().formula()), "writing")
+
+
+def _line(solution: Solution) -> Line:
+    each = [Coefficients(solution, outcome) for outcome in range(len(solution.rss))]
+    levers = solution.rows @ solution.bread
+    coef, rss = np.array([found.coef for found in each]).T, np.array([found.rss for found in each])
+    assert isinstance(basis := solution.residuals.space, Basis)
+    scatter = basis.partial_out(basis.roles.outcomes) - solution.coef.T @ solution.regressors
+    return Line(coef, levers @ solution.rows.T, rss, levers @ solution.regressors, solution.residuals, scatter)
+
+
+def _apply(
+    function: Callable[[Iterator[Rows]], T],
+    frame: Frame,
+    formulas: Sequence[Formula],
+    hat: leverage.Leverage | None,
+    batch: Batch,
+) -> T:
+    blocks = frame.blocks(batch, max(2 * sum(map(len, formulas)), hat.width if hat else 0))
+    return function(Rows([form(block) for form in formulas], hat(block) if hat else None, block) for block in blocks)
+
+
+def _formed(frame: Frame, formula: Formula, batch: Batch) -> tuple[Ints, Floats]:
+    values = np.empty((len(formula), len(batch)))
+    for block in frame.blocks(batch, len(formula)):
+        values[:, block.rows] = formula(block)
+    return batch.rows, values

@@ -1,0 +1,1 @@
+"""From a fitted model to estimates, tests and warnings."""

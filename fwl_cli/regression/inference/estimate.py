@@ -1,0 +1,201 @@
+"""From a solved model to the record of each outcome."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import numpy as np
+
+from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.records.request import term_name
+from fwl_cli.records.result import Absorbed, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest
+from fwl_cli.regression.comparison import Comparison
+from fwl_cli.regression.equations import Equations
+from fwl_cli.regression.inference.cautions import fit_cautions, sample_cautions
+from fwl_cli.regression.inference.coefficients import Coefficients
+from fwl_cli.regression.inference.instruments import judge_instruments
+from fwl_cli.regression.partial.cholesky import inverse
+
+AGREEMENT = 1e-6
+
+
+class Estimator:
+    def __init__(self, equations: Equations, comparison: Comparison) -> None:
+        self.equations, self.comparison, self.solutions = equations, comparison, comparison.solutions
+        self.model, self.sample = equations.model, equations.sample
+        self.design, self.basis, self.losses = equations.design, equations.basis, equations.losses
+
+    def records(self, read_seconds: float) -> Iterator[Fit | Failure]:
+        """One for each outcome. Without a treatment, only the failures."""
+        first = True
+        for column in self.design.roles.outcomes:
+            try:
+                if column in self.basis.lost:
+                    raise NotEstimableError(self.losses.cause(column, "outcome"))
+                if "ols" in self.solutions:
+                    yield self._fit(column, self._timings(read_seconds, first=first))
+                    first = False
+            except NotEstimableError as error:
+                yield Failure(self.design.names[column], self.sample.group, str(error))
+
+    def _timings(self, read_seconds: float, *, first: bool) -> dict[str, float]:
+        """The first outcome carries the shared work. A method's own work is split evenly among the outcomes."""
+        seconds, count = dict(self.equations.clock.seconds, read=read_seconds), len(self.basis.roles.outcomes)
+        seconds["fwl_step1" if self.comparison.independent else "effects"] += seconds["elimination"]
+        shared = {stage: seconds[stage] * first for stage in ("read", "sums", "effects", "residuals")}
+        steps = {step: seconds[step] / count for step in ("fwl_step1", "fwl_step2", "fwl_step3")}
+        return {**shared, "ols": seconds["ols"] / count, **steps, "fwl": sum(steps.values())}
+
+    def _fit(self, column: int, timings: Mapping[str, float]) -> Fit:
+        equations, comparison, design = self.equations, self.comparison, self.design
+        model, sample, name = self.model, self.sample, design.names[column]
+        outcome = self.basis.roles.outcomes.index(column)
+        fwl = Coefficients(self.solutions["fwl"], outcome)
+        estimates = fwl.estimates(model.level)
+        ols = Coefficients(self.solutions["ols"], outcome).estimates(model.level)
+        difference = _difference(ols, estimates)
+        _require_defined(estimates, difference, exact=fwl.exact)
+        dropped = {design.names[c]: self.losses.reason(c) for c in self.losses.among(design.roles.controls)}
+        gram, raw = equations.sums.gram, self.solutions.get("raw")
+        fit = Fit(
+            outcome=name,
+            group=sample.group,
+            n=sample.n,
+            parameters=comparison.size.parameters,
+            cluster_parameters=comparison.size.cluster_parameters if model.cluster else None,
+            df=fwl.df,
+            dropped_rows=sample.dropped,
+            missing_by_column={c: n for c, n in sample.missing_by_column.items() if c == name or c not in model.y},
+            dropped_controls={**equations.factor_count.dropped, **dropped},
+            treatments=design.uses(model.treat, self.basis.lost),
+            controls=design.uses(model.controls, self.basis.lost),
+            absorbed={
+                term_name(f): Absorbed(
+                    len(sample.factors[f]), equations.factor_count.absorbed[f], f in comparison.nested
+                )
+                for f in model.absorb
+            },
+            se_type=model.se_type,
+            clusters={term_name(cluster): len(sample.factors[cluster]) for cluster in model.cluster},
+            raw=Coefficients(raw, outcome).estimates(model.level) if raw else {},
+            ols=ols,
+            fwl=self._with_steps(fwl, estimates),
+            vcov={
+                a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)
+            },
+            joint=fwl.wald(range(len(fwl.names))),
+            tests={pattern: self._test(fwl, pattern) for pattern in model.test},
+            first_stage=judge_instruments(self.solutions, fwl, model.level) if model.instruments else None,
+            agree=difference < AGREEMENT,
+            difference=difference,
+            # About the mean; or without a constant, as R does, about zero.
+            r2=_explained(fwl.rss, gram[column, column] if model.no_intercept else self.losses.variation[column]),
+            within_r2=_explained(fwl.rss, self._within(column)) if model.absorb else None,
+            timings=timings,
+            warnings=(),
+            estimate=estimates,
+            thin=fwl.thin(),
+            outcome_mean=float(equations.frame.centre[column] + gram[0, column] / gram[0, 0]),
+            arms=comparison.arms.get(name),
+            shared_partialling=not comparison.independent,
+            orthogonality=fwl.solution.orthogonality,
+        )
+        warnings = tuple(self._cautions(fit, fwl))
+        return replace(fit, warnings=warnings) if warnings else fit
+
+    def _with_steps(self, fwl: Coefficients, estimates: Mapping[str, Estimate]) -> dict[str, FwlEstimate]:
+        """What only the three steps tell."""
+        found = {}
+        for i, (term, estimate) in enumerate(estimates.items()):
+            unscaled = float(fwl.unscaled[i])
+            explained = estimate.coef**2 / unscaled
+            defined = not self.model.instruments and explained + fwl.rss
+            found[term] = FwlEstimate(
+                **vars(estimate),
+                naive_se=math.sqrt(fwl.rss / (self.sample.n - len(estimates)) * unscaled),
+                vif=self._inflation[i],
+                partial_r2=explained / (explained + fwl.rss) if defined else None,
+            )
+        return found
+
+    @cached_property
+    def _inflation(self) -> Sequence[float]:
+        """Each term's VIF. It is of the treatments themselves, and not of their first-stage predictions."""
+        basis, treatments, solution = self.basis, self.equations.treatments, self.solutions["fwl"]
+        rows, bread = solution.rows, solution.bread
+        if self.model.instruments:
+            x = basis.partial_out(basis.roles.treatments)
+            rows, bread = basis.transform[np.ix_(treatments, basis.roles.treatments)], inverse(x.cross(x))
+        return list(map(float, self.losses.variation[treatments] * ((rows @ bread) * rows).sum(axis=1)))
+
+    def _within(self, column: int) -> float:
+        """The sum of squares that the absorbed factors alone leave of an outcome."""
+        basis, effects = self.basis, self.basis.effects
+        columns = [*basis.roles.controls, column]
+        total = float((basis.originals(columns)[-1:] @ basis.columns(columns)).squares()[0])
+        if effects and (absorbed := effects.among(self.model.absorb)) is not effects:
+            # Add back what the categorical controls explain.
+            sums = {factor: table[:, [column]] for factor, table in self.equations.sums.by_level.items()}
+            every, some = (e.eliminate(sums, basis.dense_norms[[column]]).explained[0, 0] for e in (effects, absorbed))
+            total += max(every - some, 0)
+        return total
+
+    def _test(self, fwl: Coefficients, pattern: str) -> WaldTest:
+        terms = fwl.names
+        pieces = [pattern] if pattern in terms else [piece.strip() for piece in pattern.split(",")]
+        chosen: set[int] = set()
+        for piece in pieces:
+            matches = [i for i, term in enumerate(terms) if term == piece]
+            matches = matches or [i for i, term in enumerate(terms) if _matches(term, piece)]
+            if not matches:
+                shown = ", ".join(terms[:12]) + (", …" if len(terms) > 12 else "")
+                names_a_level = "=" in piece and any(term.startswith(piece.partition("=")[0]) for term in terms)
+                kind = NotEstimableError if names_a_level and self.design.is_one_of_several else InputError
+                raise kind(f"--test: no treatment term matches '{piece}'. The terms are {shown}.")
+            chosen.update(matches)
+        return fwl.wald(sorted(chosen))
+
+    def _cautions(self, fit: Fit, fwl: Coefficients) -> Iterator[Caution]:
+        yield from sample_cautions(self.model, self.sample, fwl.solution.carriers.values())
+        hc1 = fwl.solution.hc1
+        robust = {} if hc1 is None else dict(zip(fwl.names, np.sqrt(fwl.mapped(hc1).diagonal()).tolist(), strict=True))
+        yield from fit_cautions(fit, robust, gave_way=fwl.gave_way)
+        for name, use in fit.treatments.items():
+            if use.kind == "category" and use.reference and not self.design.spans_constant:
+                message = f"With --no-intercept, nothing stands for the level {use.reference} of '{name}'"
+                yield Caution("reference_at_zero", f"{message}, so its effect is forced to zero.")
+        for column in self.losses.among(self.design.roles.instruments):
+            reason = self.losses.reason(column).replace("other controls", "the controls or other instruments")
+            yield Caution("dropped_instrument", f"The instrument '{self.design.names[column]}' is dropped: {reason}.")
+
+
+def _explained(rss: float, total: float) -> float | None:
+    return 1 - rss / float(total) if total else None
+
+
+def _matches(term: str, pattern: str) -> bool:
+    """A glob, or the name of the category whose levels the terms are."""
+    return fnmatchcase(term, pattern) or term.startswith(f"{pattern}=")
+
+
+def _difference(ols: Mapping[str, Estimate], fwl: Mapping[str, Estimate]) -> float:
+    gaps: Sequence[float] = [
+        max(abs(ols[term].coef - own.coef), abs(ols[term].se - own.se)) / (max(abs(own.coef), own.se) or 1)
+        for term, own in fwl.items()
+    ]
+    return max(gaps)
+
+
+def _require_defined(estimates: Mapping[str, Estimate], difference: float, *, exact: bool) -> None:
+    if not exact and (vanished := [term for term, estimate in estimates.items() if not estimate.se]):
+        raise NotEstimableError(
+            f"The robust SE of '{vanished[0]}' is undefined: the term rests on rows or clusters that the model fits "
+            "exactly, so their scores cancel. Use more clusters, or --se iid."
+        )
+    if not difference < AGREEMENT:
+        raise NotEstimableError(
+            f"Full OLS and FWL disagree by {difference:.1e} of the estimate, so neither is reported. "
+            "The regressors are too nearly collinear: centre them, or leave some out."
+        )

@@ -1,0 +1,82 @@
+"""Each row's leverage in the full model, fixed effects included."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fwl_cli.batch import Floats
+from fwl_cli.keys import distinct
+from fwl_cli.records.request import Term
+from fwl_cli.regression.design.blocks import Block, Formula
+from fwl_cli.regression.design.pairs import Matrix
+from fwl_cli.regression.partial.basis import Basis
+from fwl_cli.regression.partial.cholesky import inverse_root
+
+MOST_LEVELS = 4000
+"""Exact leverage inverts a dense matrix in the levels outside the largest factor."""
+
+
+@dataclass(frozen=True)
+class _FactorShare:
+    largest: Term
+    inverse: Floats  # (levels, 1), of the largest factor's weights
+    others: Sequence[tuple[Term, Matrix, Floats]]  # each with its pairs with the largest, and its rows of the root
+
+    def __call__(self, block: Block) -> Floats:
+        codes = block.dummies(self.largest).codes
+        share: Floats = self.inverse[codes, 0]
+        if self.others:
+            # A row's other dummies, less their means in its level of the largest factor, in orthonormal terms.
+            levels, places = distinct(codes)
+            means = sum(pairs[levels] @ root for _, pairs, root in self.others) * self.inverse[levels]
+            centred = means.take(places, axis=0)
+            for factor, _, root in self.others:
+                centred -= root.take(block.dummies(factor).codes, axis=0)
+            share += np.einsum("ij,ij->i", centred, centred)
+        return share
+
+
+@dataclass(frozen=True)
+class _LargestShare:
+    """The factors together give a row at least the leverage that any one gives it alone."""
+
+    inverses: Mapping[Term, Floats]  # of each level's weight
+
+    def __call__(self, block: Block) -> Floats:
+        share: Floats = np.max([inverse[block.dummies(f).codes] for f, inverse in self.inverses.items()], axis=0)
+        return share
+
+
+@dataclass(frozen=True)
+class Leverage:
+    orthonormal: Formula  # the regressors, net of the factors
+    factors: _FactorShare | _LargestShare | None
+    width: int  # of its work on a row
+
+    def __call__(self, block: Block) -> Floats:
+        """Per unit of weight: a row of weight w has w times this."""
+        columns = self.orthonormal(block)
+        squares: Floats = np.einsum("ij,ij->j", columns, columns)
+        return squares + self.factors(block) if self.factors else squares
+
+
+def leverage_of(basis: Basis, *, exact: bool = True) -> Leverage:
+    """Unless `exact`, it is a lower bound that takes any number of levels."""
+    regressors = basis.columns([*basis.roles.controls, *basis.roles.treatments])
+    orthonormal = (inverse_root(regressors.cross(regressors)).T @ regressors).formula()
+    if not basis.effects:
+        return Leverage(orthonormal, None, len(regressors))
+    if not exact:
+        inverses = {factor: 1 / weights for factor, weights in basis.effects.weights.items()}
+        return Leverage(orthonormal, _LargestShare(inverses), len(regressors))
+    system = basis.effects.system
+    others = [
+        (f, pairs, system.root[at]) for f, pairs, at in zip(system.others, system.crossed, system.places, strict=True)
+    ]
+    return Leverage(orthonormal, _FactorShare(system.largest, system.inverse, others), len(regressors) + system.size)
+
+
+def levels_to_invert(sizes: Sequence[int]) -> int:
+    """What `MOST_LEVELS` limits, for factors of these sizes."""
+    return sum(sizes) - max(sizes, default=0)

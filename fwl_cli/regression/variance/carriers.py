@@ -1,0 +1,99 @@
+"""The effective number of clusters, or rows, that carry a term, and the degrees of freedom that follow from it.
+
+With s a cluster's share of the sum of squares of the term's residual on all other regressors, it is G* = (Σs)² / Σs²,
+as in Carter, Schnepel and Steigerwald (2017) when errors are independent.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fwl_cli.batch import Floats, Ints, Sample, label
+from fwl_cli.level_sums import LevelSums, Totals
+from fwl_cli.records.request import Term
+from fwl_cli.regression.design.blocks import Block, Formula, Frame
+from fwl_cli.regression.partial.columns import Columns
+from fwl_cli.regression.variance.sandwich import ROWS, Variance
+
+ENOUGH, LEAST = 20 - 1e-9, 1.5 - 1e-9  # less rounding error, since a balanced design can land on either
+POOLS = 256
+
+
+@dataclass(frozen=True)
+class Carriers:
+    """Of a term whose G* is below `ENOUGH`."""
+
+    effective: float
+    unit: Term  # the cluster that gives the least G*, or ROWS
+    rests_on: str | None  # where G* is below `LEAST`
+
+    def df(self, conventional: int) -> float | None:
+        if self.effective < LEAST:
+            return None
+        return conventional if self.effective - 1 > conventional - 1e-9 else max(self.effective - 1, 1)
+
+
+def shares(variance: Variance, block: Block, levers: Floats, *, pooled: bool) -> Totals:
+    """`levers` (terms, rows) are the terms' residuals, of unit norm; they are overwritten.
+
+    Pooling clusters can only lower G*, so a small table shows of most terms that enough carry them.
+    """
+    totals, squares = Totals(), np.square(levers, out=levers)
+    weighted = block.weighted(squares)
+    for unit in variance.units:
+        if unit == ROWS:
+            # A row of frequency f is f rows.
+            each = squares if variance.model.freq_weights else weighted
+            totals[unit] = np.array([weighted.sum(axis=1), np.einsum("ij,ij->i", weighted, each)])
+            if not pooled:
+                totals["heaviest"] = _Heaviest(each.max(axis=1), block.places[each.argmax(axis=1)])
+        elif pooled and block.dummies(unit).size > POOLS:
+            totals[unit] = LevelSums(block.dummies(unit).codes & (POOLS - 1), POOLS, weighted)
+        else:
+            totals[unit] = block.dummies(unit).cross(weighted)
+    return totals
+
+
+def effective_numbers(totals: Totals, units: Sequence[Term]) -> Floats:
+    """(units, terms), from the total of `shares`."""
+
+    def effective(unit: Term) -> Floats:
+        table = totals[unit] if unit == ROWS else totals[unit].table
+        total, squares = table if unit == ROWS else (table.sum(axis=0), np.einsum("ij,ij->j", table, table))
+        found: Floats = total**2 / squares
+        return found
+
+    return np.array([effective(unit) for unit in units])
+
+
+def few_carriers(levers: Columns, variance: Variance, frame: Frame, sample: Sample) -> list[Carriers | None]:
+    """For each of `levers`, which have unit norm; None where enough carry it. It takes a pass."""
+    totals = frame.total(sample.source, partial(_shares_of, variance, levers.formula()), "clusters", len(levers))
+    found: list[Carriers | None] = []
+    for term, numbers in enumerate(effective_numbers(totals, variance.units).T):
+        unit, effective, rests_on = variance.units[int(numbers.argmin())], float(numbers.min()), None
+        if effective < LEAST and unit == ROWS:
+            rests_on = f"row {totals['heaviest'].places[term] + 1}"
+        elif effective < LEAST:
+            values = sample.factors[unit].value(int(totals[unit].table[:, term].argmax()))
+            rests_on = ", ".join(f"{name} = {label(value)}" for name, value in zip(unit, values, strict=True))
+        found.append(Carriers(effective, unit, rests_on) if effective < ENOUGH else None)
+    return found
+
+
+def _shares_of(variance: Variance, levers: Formula, block: Block) -> Totals:
+    return shares(variance, block, levers(block), pooled=False)
+
+
+@dataclass(frozen=True)
+class _Heaviest:
+    """For each term, the row with the largest share."""
+
+    shares: Floats
+    places: Ints
+
+    def __add__(self, later: "_Heaviest") -> "_Heaviest":
+        wins = later.shares > self.shares
+        return _Heaviest(np.where(wins, later.shares, self.shares), np.where(wins, later.places, self.places))

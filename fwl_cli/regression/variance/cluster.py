@@ -1,0 +1,38 @@
+"""The clustered variance CR1, in one way or, by Cameron, Gelbach and Miller (2011), in several."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fwl_cli.batch import Sample
+from fwl_cli.errors import NotEstimableError
+from fwl_cli.records.request import Term, term_name
+from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
+
+
+class Clustered(Variance):
+    @property
+    def units(self) -> Sequence[Term]:
+        return self.model.cluster
+
+    @property
+    def scored(self) -> Sequence[Term]:
+        return list(dict.fromkeys(factor for _, factor in self.model.cluster_crossings))
+
+    def refuse(self, sample: Sample, effects: Sequence[int]) -> None:
+        for cluster in self.model.cluster:
+            if len(sample.factors[cluster]) < 2:
+                raise NotEstimableError(
+                    f"'{term_name(cluster)}' has a single cluster in the rows used, and a clustered SE needs at least "
+                    "two."
+                )
+
+    def covariance(self, sandwich: Sandwich) -> Covariance:
+        size, scores = sandwich.size, sandwich.gathered
+        small_sample = (size.n - 1) / (size.n - size.cluster_parameters)
+        each = {f: sandwich.around(outer_products(scores[f], scores[f], len(sandwich.rss))) for f in self.scored}
+        counts = {cluster: len(sandwich.sample.factors[cluster]) for cluster in self.model.cluster}
+        one_way = [each[cluster] * (small_sample * g / (g - 1)) for cluster, g in counts.items()]
+        least = min(counts.values())
+        vcov = np.sum([sign * each[factor] for sign, factor in self.model.cluster_crossings], axis=0)
+        return Covariance(vcov * (small_sample * least / (least - 1)), least - 1, one_way if one_way[1:] else ())

@@ -1,0 +1,57 @@
+"""Newey and West's (1987) variance, with Bartlett weights, within each panel."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Ints, Sample, label
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Term
+from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
+
+
+class NeweyWest(Variance):
+    @property
+    def scored(self) -> Sequence[Term]:
+        return (self.model.periods,)
+
+    def cells(self, sizes: Mapping[Term, int], scores: int) -> int:
+        return (2 * scores + 4) * sizes[self.model.periods]
+
+    def refuse(self, sample: Sample, effects: Sequence[int]) -> None:
+        periods = self.model.periods
+        if len(levels := sample.factors[periods]) == sample.rows:
+            return
+        counts = np.zeros(len(levels), int)
+        for codes in sample.source.map(partial(_codes, periods), "periods"):
+            np.add.at(counts, codes, 1)
+        code = int((counts > 1).argmax())
+        place = ", ".join(f"{name} = {label(value)}" for name, value in zip(periods, levels.value(code), strict=True))
+        remedy = (
+            "Each period may occur once in a panel."
+            if self.model.panel
+            else "If these are panel data, add --panel COL."
+        )
+        raise InputError(f"--time: a period repeats: {counts[code]:,} rows have {place}. {remedy}")
+
+    def covariance(self, sandwich: Sandwich) -> Covariance:
+        """The periods are sorted by panel and time, so two that are `lags` periods apart are at most that far."""
+        lags, periods = self.model.lags or 0, sandwich.sample.factors[self.model.periods]
+        scores, outcomes = sandwich.gathered[self.model.periods], len(sandwich.rss)
+        *panel, places = periods.positions
+        time = periods.values[-1].numbers()[places]
+        meat = outer_products(scores, scores, outcomes)
+        for offset in range(1, min(lags + 1, len(time))):
+            bartlett = np.maximum(1 - (time[offset:] - time[:-offset]) / (lags + 1), 0)
+            for units in panel:
+                bartlett *= units[offset:] == units[:-offset]
+            if not bartlett.any():
+                break
+            lagged = outer_products(scores[offset:] * bartlett[:, None], scores[:-offset], outcomes)
+            meat += lagged + lagged.transpose(0, 2, 1)
+        return Covariance(sandwich.around(meat) * (sandwich.size.n / sandwich.size.df), sandwich.size.df)
+
+
+def _codes(factor: Term, batch: Batch) -> Ints:
+    return batch.codes[factor]

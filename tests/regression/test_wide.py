@@ -1,0 +1,75 @@
+"""Terms of many levels, whose dummies are never built, against dense dummies."""
+
+import numpy as np
+import pytest
+
+from fwl_cli.regression.design import blocks, pairs, terms
+from tests.frames import fit
+from tests.oracle import Dense, assert_matches, dummies
+
+N, LEVELS = 1500, 20
+
+
+@pytest.fixture(autouse=True, params=["dense pairs", "sparse pairs"])
+def wide(request, monkeypatch):
+    monkeypatch.setattr(terms, "WIDE_CELLS", 0)
+    if request.param == "sparse pairs":
+        monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
+
+
+@pytest.fixture(scope="module")
+def d():
+    rng = np.random.default_rng(4)
+    d = {name: rng.normal(size=N) for name in ("a", "x", "y2")}
+    d |= {name: rng.integers(0, size, N) for name, size in (("t", LEVELS), ("g", 18), ("u", 170), ("v", 6), ("c", 300))}
+    d |= {"w": rng.uniform(0.3, 3, N), "z": np.where(rng.random(N) < 0.7, d["t"], rng.integers(0, LEVELS, N))}
+    return d | {"y": np.sin(d["t"]) + d["a"] * d["g"] / 9 + np.cos(d["u"]) + rng.normal(size=N) * (1 + d["t"] / 9)}
+
+
+@pytest.mark.parametrize("se", ["iid", "hc1", "hc3", "u", "c", "u c"])
+@pytest.mark.parametrize(("absorb", "weighted", "batch"), [("", False, N), ("u v", True, 400), ("u v", False, 90)])
+def test_a_treatment_of_many_levels(d, se, absorb, weighted, batch):
+    clusters = [] if se in ("iid", "hc1", "hc3") else se.split()
+    options = {"cluster": clusters} if clusters else {"se": se}
+    options |= {"treat": "t x", "controls": "a", "categorical": "t", "weights": "w" if weighted else None}
+    found = fit(d, batch=batch, absorb=absorb, keep_singletons=bool(absorb), **options)
+    x, w = np.column_stack([dummies(d["t"])[:, 1:], d["x"]]), d["w"] if weighted else None
+    dense = Dense(d["y"], x, [d["a"], np.ones(N), *(dummies(d[name]) for name in absorb.split())], w)
+    raw = Dense(d["y"], x, [np.ones(N)], w)
+
+    def vcov(of, k=None):
+        return of.clustered([d[name] for name in clusters], k) if clusters else of.vcov(se)
+
+    assert_matches(found, dense, vcov(dense, found.cluster_parameters))
+    assert found.vcov["t=3"]["x"] == pytest.approx(vcov(dense, found.cluster_parameters)[2, -1], rel=1e-7)
+    assert [e.se for e in found.raw.values()] == pytest.approx(np.sqrt(vcov(raw).diagonal()), rel=1e-9)
+    assert not found.shared_partialling
+
+
+@pytest.mark.parametrize("redundant", [False, True])
+def test_slopes_by_level_as_treatments_and_controls(d, redundant):
+    options = {"treat": "x:t", "controls": "g g:a t" + " twice" * redundant, "categorical": "t g", "se": "hc1"}
+    found = fit(d | {"twice": 2 * d["a"]}, batch=700, show_controls=True, weights="w", **options)
+    controls = [dummies(d["g"]), dummies(d["t"]), dummies(d["g"]) * d["a"][:, None]]
+    dense = Dense(d["y"], dummies(d["t"]) * d["x"][:, None], controls, d["w"])
+    assert_matches(found, dense, dense.vcov("hc1"))
+    assert (found.parameters, found.shared_partialling) == (dense.k, redundant)
+
+
+def test_instruments_of_many_levels(d):
+    found = fit(d, treat="t", instruments="z", categorical="t z", controls="a", cluster="c")
+    dense = Dense(d["y"], dummies(d["t"])[:, 1:], [d["a"], np.ones(N)], None, dummies(d["z"])[:, 1:])
+    assert_matches(found, dense, dense.clustered([d["c"]]))
+
+
+def test_no_block_holds_the_dummies(d, monkeypatch):
+    widths, blocks_of = [], blocks.Frame.blocks
+
+    def watched(*arguments):
+        for block in blocks_of(*arguments):
+            widths.append(len(block.values))
+            yield block
+
+    monkeypatch.setattr(blocks.Frame, "blocks", watched)
+    fit(d, treat="t", categorical="t", controls="a", absorb="u", cluster="u")
+    assert set(widths) == {3}
