@@ -20,9 +20,7 @@ from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.records.request import Allowance, Model, Progress, Request
 from fwl_cli.records.result import Failure, Fit, Result
-from fwl_cli.regression.engine import Fitted, fit_sample
-from fwl_cli.regression.footprint import largest_footprint
-from fwl_cli.regression.summary import summarise
+from fwl_cli.regression.fitted import Fitted, largest_footprint
 
 BYTES_PER_FIT = 12_000  # of a small fit's record, and of its text while that is written
 
@@ -220,10 +218,10 @@ class Run:
         try:
             with clock.running():
                 sample = draw_sample(pool, outcomes, self.memory)
-            fitted = fit_sample(self.model, sample)
+            fitted = Fitted(self.model, sample)
         except NotEstimableError as error:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
-        records, cautions = list(summarise(fitted, 0.0)), pool.view.reader.cautions
+        records, cautions = fitted.estimate(0.0), pool.view.reader.cautions
         fits = tuple(
             replace(fit, timings={**fit.timings, "read": clock.collect()}, warnings=(*fit.warnings, *cautions))
             for fit in records

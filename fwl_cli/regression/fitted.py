@@ -161,7 +161,8 @@ def _line(solution: Solution) -> Line:
     each = [Coefficients(solution, outcome) for outcome in range(len(solution.rss))]
     levers = solution.rows @ solution.bread
     coef, rss = np.array([found.coef for found in each]).T, np.array([found.rss for found in each])
-    assert isinstance(basis := solution.residuals.space, Basis)
+    basis = solution.residuals.space
+    assert isinstance(basis, Basis)
     scatter = basis.partial_out(basis.roles.outcomes) - solution.coef.T @ solution.regressors
     return Line(coef, levers @ solution.rows.T, rss, levers @ solution.regressors, solution.residuals, scatter)
 

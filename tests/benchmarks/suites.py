@@ -28,7 +28,7 @@ class Bench:
         rivals = peers.processes(race)
         times = self.time({"floor": contenders.floor(race.model), "fwl": own, **rivals})
         fits = json.loads(times["fwl"].output)["fits"]
-        ours = [term["coef"] for fit in fits for term in fit.get("estimate", fit["fwl"]).values()]
+        ours = [term["coef"] for fit in fits for term in fit["estimate"].values()]
         for name in rivals:
             _compare(ours, [float(word) for word in times[name].output.split()], name, race.agreement)
         row = {"floor": f"{times['floor'].median:.2f} s", "fwl": _cost(times["fwl"])}

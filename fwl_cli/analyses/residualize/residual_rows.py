@@ -17,7 +17,7 @@ from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.pipeline import Run, open_run
 from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Result
-from fwl_cli.regression.engine import Fitted
+from fwl_cli.regression.fitted import Fitted
 from fwl_cli.report.formats.escape import plain, spreadsheet
 
 SUFFIX = "_resid"
@@ -113,7 +113,7 @@ class _Writer:
             obstacle = f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
         elif self.only and self.carried:
             obstacle = f"it needs {', '.join(map(repr, self.carried))}, which --only leaves out"
-        return Written(self.result, sum(self.run.survey.sizes), fitted.design.sample.rows, removed, obstacle=obstacle)
+        return Written(self.result, sum(self.run.survey.sizes), fitted.sample.rows, removed, obstacle=obstacle)
 
     def rehearsal(self, scratch: ExitStack) -> str | None:
         """A copy of the columns that the follow-up reads, where they may not survive being written.

@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from scipy import optimize, stats
 
+from tests import frames
 from tests.analyses.explain.brute import Brute, explain, only, simulated
 
 MODELS = {
@@ -96,7 +97,7 @@ def partial_r2(brute, target, regressors, benchmark):
     return 1 - brute.weights @ with_it**2 / (brute.weights @ without**2)
 
 
-def assert_bounds(found, brute, term, benchmark):
+def assert_bounds(found, brute, term, benchmark, chosen=None):
     others, columns = brute.without(benchmark).others(term), brute.controls[benchmark]
     d = partial_r2(brute, brute.x[:, term], others, columns)
     y = partial_r2(brute, brute.y, (brute.x, *others), columns)
@@ -109,7 +110,10 @@ def assert_bounds(found, brute, term, benchmark):
         assert bound.r2_treatment == approx(k * d / (1 - d))
         assert bound.r2_outcome == approx(min((np.sqrt(k) + np.sqrt(f2)) ** 2 / (1 - f2) * y / (1 - y), 1))
         coef, se, df = confounded(brute, term, bound.r2_treatment, bound.r2_outcome)
+        if chosen:
+            se, df = se * chosen.se / found.se_factors.classical_se, chosen.df
         assert (bound.coef, bound.se) == approx((coef, se), abs=1e-8)
+        se = max(se, chosen.se) if chosen else se
         assert (bound.ci_low, bound.ci_high) == approx(coef + se * stats.t.ppf([0.025, 0.975], df), abs=1e-7)
 
 
@@ -126,7 +130,8 @@ def test_bounds(case):
 )
 def test_a_category_as_benchmark(options):
     data = simulated()
-    assert_bounds(only(data, benchmark="H", **options), Brute.of(data, **options), 0, "h")
+    chosen = frames.fit(data, **options).estimate["x"] if "cluster" in options else None
+    assert_bounds(only(data, benchmark="H", **options), Brute.of(data, **options), 0, "h", chosen)
 
 
 def assert_influential(found, changes, term=0):
