@@ -221,7 +221,7 @@ class Run:
             fitted = Fitted(self.model, sample)
         except NotEstimableError as error:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
-        records, cautions = fitted.estimate(0.0), pool.view.reader.cautions
+        records, cautions = fitted.estimate(), pool.view.reader.cautions
         fits = tuple(
             replace(fit, timings={**fit.timings, "read": clock.collect()}, warnings=(*fit.warnings, *cautions))
             for fit in records

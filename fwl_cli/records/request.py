@@ -1,10 +1,10 @@
 """What is asked: the options as typed, and as resolved."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import combinations
-from typing import Literal
+from typing import Any, Literal
 
 from fwl_cli.errors import InputError
 
@@ -12,6 +12,7 @@ INTERCEPT = "(Intercept)"
 
 SeChoice = Literal["iid", "hc0", "hc1", "hc2", "hc3", "nw"]
 SeType = SeChoice | Literal["cluster"]
+MethodName = Literal["ols"]
 DfRule = Literal["effective", "conventional"]
 Value = str | int | float | bool
 Term = tuple[str, ...]
@@ -34,8 +35,35 @@ class Reading:
     no_header: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The options that name no column, and so pass from a request to its model as they are."""
+
+    method: MethodName = "ols"
+    where: tuple[str, ...] = ()
+    keep_singletons: bool = False
+    no_intercept: bool = False
+    se: SeChoice | None = None  # None: not chosen
+    lags: int | None = None
+    cutoff: float | None = None  # km
+    bootstrap: int | None = None
+    seed: int | None = None
+    level: float = 0.95
+    df: DfRule = "effective"
+    extra_df: int = 0
+    test: tuple[str, ...] = ()
+    adjust: Literal["holm", "bh"] | None = None
+    show_controls: bool = False
+    split: tuple[float, ...] = ()
+    horizon: int | None = None
+    leads: int | None = None
+
+    def choices(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Choices)}
+
+
 @dataclass(frozen=True)
-class Request:
+class Request(Choices):
     """The options as typed. Column lists still hold their commas, globs and `...`."""
 
     file: str
@@ -46,31 +74,23 @@ class Request:
     numeric: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()
     absorb: tuple[str, ...] = ()
-    keep_singletons: bool = False
     instruments: tuple[str, ...] = ()
     weights: str | None = None
     freq_weights: str | None = None
-    se: SeChoice | None = None
     time: str | None = None
-    lags: int | None = None
     panel: str | None = None
+    coordinates: tuple[str, ...] = ()
+    exposure: str | None = None
     cluster: tuple[str, ...] = ()
-    where: tuple[str, ...] = ()
     derive: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
-    extra_df: int = 0
-    no_intercept: bool = False
-    show_controls: bool = False
-    level: float = 0.95
-    df: DfRule = "effective"
-    test: tuple[str, ...] = ()
     reading: Reading = Reading()
     memory: int | None = None  # bytes
     scheduler: str | None = None
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(Choices):
     """The options as resolved: every name is a column, spelt as the file spells it."""
 
     y: tuple[str, ...]
@@ -80,24 +100,17 @@ class Model:
     numeric: tuple[str, ...] = ()
     reference: Mapping[str, str] = field(default_factory=dict)
     absorb: tuple[Term, ...] = ()
-    keep_singletons: bool = False
+    slopes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by the name of an absorbed factor
     instruments: tuple[Term, ...] = ()
     weights: str | None = None
     freq_weights: str | None = None
-    se: SeChoice | None = None  # None: not chosen
     time: str | None = None
-    lags: int | None = None
     panel: str | None = None
+    coordinates: tuple[str, ...] = ()
+    exposure: str | None = None
     cluster: tuple[Term, ...] = ()
-    where: tuple[str, ...] = ()
     derive: Mapping[str, str] = field(default_factory=dict)  # name to SQL, in order
     by: tuple[str, ...] = ()
-    extra_df: int = 0
-    no_intercept: bool = False
-    show_controls: bool = False
-    level: float = 0.95
-    df: DfRule = "effective"
-    test: tuple[str, ...] = ()
 
     @property
     def se_type(self) -> SeType:
@@ -122,10 +135,15 @@ class Model:
         return union((*self.absorb, *self.cluster, self.periods, self.by))
 
     @cached_property
+    def auxiliary(self) -> tuple[str, ...]:
+        """The numeric columns that a fit reads beside its outcomes, regressors and weights."""
+        return union((self.coordinates, [self.exposure] if self.exposure else [], *self.slopes.values()))
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every column that has a role."""
         weights = (self.weight_column,) if self.weight_column else ()
-        return union((self.y, *self.regressors, weights, self.grouping_columns))
+        return union((self.y, *self.regressors, weights, self.auxiliary, self.grouping_columns))
 
     @cached_property
     def cluster_crossings(self) -> tuple[tuple[int, Term], ...]:

@@ -59,6 +59,9 @@ class DroppedRows:
     missing: int = 0
     zero_weight: int = 0
     singleton: int = 0
+    lagged: int = 0  # complete but for a lag, lead or difference
+    separated: int = 0
+    unimputed: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The first pass and the solve: the normal equations of a model, with their rank decided."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
 
-from fwl_cli.batch import Sample
-from fwl_cli.records.request import Model
+from fwl_cli.batch import Floats, Sample
+from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design.blocks import Frame, Part
 from fwl_cli.regression.design.pairs import plan_pairs
@@ -17,13 +18,14 @@ from fwl_cli.regression.effects.elimination import Effects
 from fwl_cli.regression.effects.parameters import FactorCount, count_factors
 from fwl_cli.regression.footprint import footprint, most_pair_bytes
 from fwl_cli.regression.partial.basis import Basis
+from fwl_cli.regression.partial.cholesky import inverse
 from fwl_cli.regression.partial.precision import precision_of, written_errors
 from fwl_cli.regression.refusals import Losses, check_sample
 from fwl_cli.regression.variance import variance_of
 
 
 class Equations:
-    def __init__(self, model: Model, sample: Sample, clock: Clock) -> None:
+    def __init__(self, model: Model, sample: Sample, clock: Clock, start: "Equations | None" = None) -> None:
         self.model, self.sample, self.clock, self.variance = model, sample, clock, variance_of(model)
         with clock("sums"):
             self.design = Design(model, sample)
@@ -33,7 +35,7 @@ class Equations:
             self.factors = sorted(self.design.factors, key=lambda factor: -sizes[factor])
             self.sums = self._first_pass()
         with clock("effects"):
-            self.basis = self._basis()
+            self.basis: Basis = self._basis(start.basis if start else None)
         self.losses = Losses(self.design, self.basis, self.sums.gram)
 
     def _first_pass(self) -> Sums:
@@ -50,7 +52,7 @@ class Equations:
         plans = plan_pairs(list(combinations(parts, 2)), frame, sample.rows, sample.memory, needed)
         return take_sums(sample.source, frame, self.factors, plans)
 
-    def _basis(self) -> Basis:
+    def _basis(self, start: Basis | None) -> Basis:
         design, sample, sums = self.design, self.sample, self.sums
         with self.clock("elimination"):
             weights = {factor: sums.by_level[factor][:, 0].copy() for factor in self.factors}
@@ -60,7 +62,7 @@ class Equations:
             coarse[expansion.columns] = len(expansion.numbers) == 1 and expansion.numbers[0] in sample.coarse
         written = partial(sample.source.first, partial(written_errors, self.frame))
         precision = precision_of(sums.gram, self.frame.centre, coarse, written)
-        return Basis(design.roles, sums, precision, effects, self.frame, sample, self.clock)
+        return Basis(design.roles, sums, precision, effects, self.frame, sample, self.clock, start=start)
 
     def without_controls(self) -> Basis:
         """The same treatments and outcomes, without controls or effects."""
@@ -69,6 +71,16 @@ class Equations:
         # One centred treatment that stood beside the controls cannot be collinear with anything here.
         settled = len(roles.treatments) == 1 and not roles.instruments and not model.weight_column
         return Basis(roles, self.sums, basis.precision, None, self.frame, self.sample, Clock(), settled=settled)
+
+    def regress(self, columns: list[int]) -> tuple[Floats, Mapping[Term, Floats]]:
+        """Dropped `columns` on the regressors that stand: the coefficients (columns, all), and the effects."""
+        basis, sums = self.basis, self.sums
+        regressors = basis.columns([*basis.roles.controls, *basis.roles.treatments])
+        elimination = basis.effects.eliminate(sums.by_level, basis.dense_norms) if basis.effects else None
+        within = sums.gram - elimination.explained if elimination else sums.gram
+        working = regressors.weights @ basis.transform.T
+        coefficients = within[columns] @ working.T @ inverse(regressors.cross(regressors)) @ working
+        return coefficients, elimination.effects(np.eye(len(within))[columns] - coefficients) if elimination else {}
 
     @cached_property
     def factor_count(self) -> FactorCount:

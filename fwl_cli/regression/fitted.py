@@ -23,9 +23,10 @@ from fwl_cli.regression.ols import WithDummies
 from fwl_cli.regression.partial import leverage
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.columns import Columns
+from fwl_cli.regression.prediction import Predictor, predictor_of, representer_of
 from fwl_cli.regression.residuals import Solution
 
-__all__ = ["AGREEMENT", "Columns", "Fitted", "Line", "Rows", "largest_footprint"]
+__all__ = ["AGREEMENT", "Columns", "Fitted", "Line", "Predictor", "Rows", "Solved", "largest_footprint"]
 
 T = TypeVar("T")
 MOST_LEVERAGE_WORK = 2e9  # rows times the levels outside the largest factor
@@ -68,24 +69,52 @@ class Rows:
         return self._block.dummies(factor).cross(values)
 
 
-class Fitted:
-    """It serves every outcome that shares the sample."""
+class Solved:
+    """A model solved from its sums, in one pass. Nothing has tested it, so it suits the steps of an iteration."""
 
-    def __init__(self, model: Model, sample: Sample) -> None:
+    def __init__(self, model: Model, sample: Sample, start: "Solved | None" = None) -> None:
+        """`start` has the same terms and levels, but other values or weights. The solver sets out from its effects."""
         self.model, self.sample = model, sample
-        self._equations = equations = Equations(model, sample, Clock())
-        self._comparison = compare(equations)
-        names = equations.design.names
-        self.outcomes = [names[column] for column in equations.basis.roles.outcomes]  # those that could be fitted
-        self.terms = [names[column] for column in equations.treatments]
+        self._equations: Equations = Equations(model, sample, Clock(), start._equations if start else None)
+        self.weight = float(self._equations.sums.gram[0, 0])  # of all the rows
+        self.width = self._equations.design.width  # the columns that each pass reads
+
+    @cached_property
+    def outcomes(self) -> list[str]:
+        """Those that could be fitted: the regressors explain the others exactly."""
+        return [self._equations.design.names[column] for column in self._equations.basis.roles.outcomes]
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return [self._equations.design.names[column] for column in self._equations.treatments]
+
+    def predictor(self, *, everywhere: bool = False) -> Predictor:
+        """The full model's fitted values, one for each of `outcomes`.
+
+        With `everywhere` it takes the batches of `Sample.everywhere`, and gives NaN where they are not identified.
+        """
+        return predictor_of(self._equations, everywhere=everywhere)
+
+    def representer(self, loadings: Callable[[Batch], Floats], count: int) -> Predictor:
+        """For `count` sums Σ loading · prediction over `Sample.everywhere`, the v that make each equal Σ w · v · y.
+
+        `loadings` gives (count, rows), and is zero wherever the prediction is not identified.
+        """
+        return representer_of(self._equations, loadings, count)
+
+
+class Fitted(Solved):
+    """Solved both ways, and borne out by its real residuals. It serves every outcome that shares the sample."""
+
+    def __init__(self, model: Model, sample: Sample, start: Solved | None = None) -> None:
+        super().__init__(model, sample, start)
+        self._comparison = compare(self._equations)
         self.parameters = self._comparison.size.parameters
         self.cluster_parameters = self._comparison.size.cluster_parameters
-        self.weight = float(equations.sums.gram[0, 0])  # of all the rows
-        self.width = len(names)  # the columns that each pass reads
 
-    def estimate(self, read_seconds: float = 0.0) -> list[Fit | Failure]:
+    def estimate(self) -> list[Fit | Failure]:
         """A record for each outcome. Without a treatment, only the failures."""
-        return list(Estimator(self._equations, self._comparison).records(read_seconds))
+        return list(Estimator(self._equations, self._comparison).records())
 
     @cached_property
     def full(self) -> Line:
@@ -179,7 +208,4 @@ def _apply(
 
 
 def _formed(frame: Frame, formula: Formula, batch: Batch) -> tuple[Ints, Floats]:
-    values = np.empty((len(formula), len(batch)))
-    for block in frame.blocks(batch, len(formula)):
-        values[:, block.rows] = formula(block)
-    return batch.rows, values
+    return batch.rows, frame.evaluate(formula, batch)

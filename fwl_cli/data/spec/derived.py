@@ -65,7 +65,7 @@ def stored_reader(table: Table, models: Sequence[Roles]) -> Reader:
 def uses(roles: Roles) -> Mapping[str, object]:
     """For each stored column that the model reads, all about the model that bears on how it is typed."""
     model = roles.model
-    numbers = {*model.y, model.weight_column, model.time}
+    numbers = {*model.y, model.weight_column, model.time, *model.auxiliary}
     either = set(union(model.regressors)) - set(model.categorical)
     used = union((model.columns, *(names.values() for names in roles.mentions.values())))
     return {

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, Source
+from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Source
 from fwl_cli.level_sums import SPARSE_WIDTH, LevelSums, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.terms import Expansion
@@ -125,7 +125,7 @@ class Frame:
 
     def widened(self, built: Floats, by_level: Mapping[int, Floats]) -> Floats:
         """From figures for the built columns (r, built) and the wide ones' levels (r, levels) to (r, columns)."""
-        if not self.wide:
+        if len(self.built) == len(self.centre):
             return built
         figures = np.zeros((len(built), len(self.centre)))
         figures[:, self.built] = built
@@ -141,7 +141,21 @@ class Frame:
             if (own := weights[:, first : expansion.columns.stop]).any():
                 tables[first] = np.zeros((self.size(first), len(weights)))
                 tables[first][expansion.levels] = -own.T
-        return Formula(weights[:, self.built] if self.wide else weights, tables)
+        return Formula(weights.take(self.built, axis=1), tables)
+
+    def evaluate(self, formula: "Formula", batch: Batch) -> Floats:
+        """(k, rows)."""
+        values = np.empty((len(formula), len(batch)))
+        for block in self.blocks(batch, len(formula)):
+            values[:, block.rows] = formula(block)
+        return values
+
+    def complete(self, batch: Batch) -> Mask:
+        """The rows whose levels are all known. A missing number shows in whatever is formed from it."""
+        known = np.ones(len(batch), bool)
+        for factor in self.sizes:
+            known &= batch.codes[factor] != MISSING
+        return known
 
     def total(self, source: Source, function: Callable[[Block], Totals], stage: str, least_width: int = 0) -> Totals:
         """One pass: the sum of `function` over all blocks, in the order of the file."""

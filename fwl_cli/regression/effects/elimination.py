@@ -31,7 +31,26 @@ class Effects:
         """The pairs of two factors, in either order."""
         return crossed(self.pairs, first, second)
 
-    def eliminate(self, sums: Mapping[Term, Matrix], norms: Floats, *, rough: bool = False) -> "Elimination":
+    def null_directions(self) -> dict[Term, Floats]:
+        """Random effects (levels, factors) that change no fitted value; each column starts from one factor.
+
+        They are planted in one factor at a time, and solved for. What differs from the planted effects is the answer.
+        """
+        random, factors = np.random.default_rng(0), list(self.weights)
+        planted = {f: random.standard_normal(len(weights)) for f, weights in self.weights.items()}
+        sums = {
+            f: np.column_stack([weights * planted[f] if g == f else self.crossed(f, g) @ planted[g] for g in factors])
+            for f, weights in self.weights.items()
+        }
+        norms = np.sqrt([self.weights[f] @ planted[f] ** 2 for f in factors])
+        solved = self.eliminate(sums, norms).effects(np.eye(len(factors)))
+        for place, factor in enumerate(factors):
+            solved[factor][:, place] -= planted[factor]
+        return solved
+
+    def eliminate(
+        self, sums: Mapping[Term, Matrix], norms: Floats, start: Floats | None = None, *, rough: bool = False
+    ) -> "Elimination":
         """`sums[f]` is (levels, r): the sums by level of r columns, whose norms are `norms`.
 
         `rough` suits columns of which only a few combinations will be formed.
@@ -48,7 +67,7 @@ class Effects:
         for square, taken in system.each(reduce):
             explained += square
             right -= taken
-        solved, left = self.solver(right, norms, rough=rough) if system.size else (right, None)
+        solved, left = self.solver(right, norms, start, rough=rough) if system.size else (right, None)
         scale = np.where(norms > 0, norms, 1)
         return Elimination(self.solver, largest, explained, right, solved, left, scale, explained[:0])
 

@@ -32,7 +32,9 @@ class Solver:
         self.matrix: Matrix | None = None
         self.factor: Operator | None = None
 
-    def __call__(self, right: Floats, norms: Floats, *, rough: bool = False) -> tuple[Floats, Floats | None]:
+    def __call__(
+        self, right: Floats, norms: Floats, start: Floats | None = None, *, rough: bool = False
+    ) -> tuple[Floats, Floats | None]:
         """`right` is (levels, r), the sums by level of r columns whose norms are `norms`.
 
         With `rough`, an iteration that converges quickly stops early, and returns what it leaves of `right` too.
@@ -46,6 +48,8 @@ class Solver:
             self._factorise(PATIENCE * entries * right.shape[1])
         scale = np.where(norms > 0, norms, 1)
         solution, left = np.zeros_like(right), right / scale
+        if start is not None:
+            solution, left = start / scale, (right - system.apply(start)) / scale
         if rough and self.matrix is None and self._iterate(solution, left, QUICK, ROUGH):
             return solution * scale, left * scale
         if not self._iterate(solution, left, PATIENCE):

@@ -27,7 +27,7 @@ class Estimator:
         self.model, self.sample = equations.model, equations.sample
         self.design, self.basis, self.losses = equations.design, equations.basis, equations.losses
 
-    def records(self, read_seconds: float) -> Iterator[Fit | Failure]:
+    def records(self) -> Iterator[Fit | Failure]:
         """One for each outcome. Without a treatment, only the failures."""
         first = True
         for column in self.design.roles.outcomes:
@@ -35,14 +35,14 @@ class Estimator:
                 if column in self.basis.lost:
                     raise NotEstimableError(self.losses.cause(column, "outcome"))
                 if "ols" in self.solutions:
-                    yield self._fit(column, self._timings(read_seconds, first=first))
+                    yield self._fit(column, self._timings(first=first))
                     first = False
             except NotEstimableError as error:
                 yield Failure(self.design.names[column], self.sample.group, str(error))
 
-    def _timings(self, read_seconds: float, *, first: bool) -> dict[str, float]:
+    def _timings(self, *, first: bool) -> dict[str, float]:
         """The first outcome carries the shared work. A method's own work is split evenly among the outcomes."""
-        seconds, count = dict(self.equations.clock.seconds, read=read_seconds), len(self.basis.roles.outcomes)
+        seconds, count = dict(self.equations.clock.seconds, read=0.0), len(self.basis.roles.outcomes)
         seconds["fwl_step1" if self.comparison.independent else "effects"] += seconds["elimination"]
         shared = {stage: seconds[stage] * first for stage in ("read", "sums", "effects", "residuals")}
         steps = {step: seconds[step] / count for step in ("fwl_step1", "fwl_step2", "fwl_step3")}

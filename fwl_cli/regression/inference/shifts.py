@@ -15,7 +15,6 @@ from fwl_cli.records.request import Term
 from fwl_cli.regression.effects.elimination import Effects
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.partial.basis import Basis
-from fwl_cli.regression.partial.cholesky import inverse
 from fwl_cli.regression.partial.columns import Columns
 
 NEGLIGIBLE = 1e-6  # of a column's norm
@@ -73,26 +72,9 @@ def _among_factors(effects: Effects | None) -> Iterator[Sequence[Term]]:
     if effects:
         yield from (pair for pair in combinations(effects.weights, 2) if effects.components(*pair) > 1)
         if len(effects.weights) > 2:
-            yield from _unrecoverable(effects)
-
-
-def _unrecoverable(effects: Effects) -> Iterator[Sequence[Term]]:
-    """Factors can overlap although no two do, as age, year and cohort.
-
-    Plant random effects in one factor at a time, and solve for them. What differs from the planted effects leaves
-    the fitted values unchanged, so the factors in which it varies overlap.
-    """
-    random, factors = np.random.default_rng(0), list(effects.weights)
-    planted = {f: random.standard_normal(len(weights)) for f, weights in effects.weights.items()}
-    sums = {
-        f: np.column_stack([weights * planted[f] if g == f else effects.crossed(f, g) @ planted[g] for g in factors])
-        for f, weights in effects.weights.items()
-    }
-    norms = np.sqrt([effects.weights[f] @ planted[f] ** 2 for f in factors])
-    solved = effects.eliminate(sums, norms).effects(np.eye(len(factors)))
-    for place, source in enumerate(factors):
-        errors = {f: solved[f][:, place] - (planted[f] if f == source else 0) for f in factors}
-        yield [f for f in factors if np.ptp(errors[f]) > NEGLIGIBLE]
+            # Factors can overlap although no two do, as age, year and cohort.
+            varies = {factor: np.ptp(table, axis=0) > NEGLIGIBLE for factor, table in effects.null_directions().items()}
+            yield from ([factor for factor in varies if varies[factor][source]] for source in range(len(varies)))
 
 
 def _by_dropped_columns(equations: Equations) -> Iterator[Sequence[Term]]:
@@ -106,7 +88,12 @@ def _by_dropped_columns(equations: Equations) -> Iterator[Sequence[Term]]:
     if not dropped:
         return
     norms = np.sqrt(equations.sums.gram.diagonal() if design.model.no_intercept else equations.losses.variation)
-    coefficients, effect_norms = _regress(equations, dropped)
+    coefficients, effects = equations.regress(dropped)
+    effect_norms = {}
+    for factor, table in effects.items():
+        weights = equations.sums.by_level[factor][:, 0]
+        centre = 0 if design.model.no_intercept else weights @ table / weights.sum()
+        effect_norms[factor] = np.sqrt(weights @ (table - centre) ** 2)
     for place, column in enumerate(dropped):
         floor = max(
             NEGLIGIBLE * norms[column],
@@ -114,23 +101,7 @@ def _by_dropped_columns(equations: Equations) -> Iterator[Sequence[Term]]:
             1e-7 * equations.basis.dense_norms[column],
         )
         involved = np.flatnonzero(np.abs(coefficients[place]) * norms > floor).tolist()
-        partners = [owners[other] for other in involved if other in owners]
+        partners = [owners[other] for other in involved if other in owners and other in design.roles.controls]
         partners += [factor for factor, sizes in effect_norms.items() if sizes[place] > floor]
         if _is_category(equations, owners[column]) or not all(_is_category(equations, term) for term in partners):
             yield [owners[column], *partners]
-
-
-def _regress(equations: Equations, columns: list[int]) -> tuple[Floats, dict[Term, Floats]]:
-    """Dense `columns` on the controls that stand: the coefficients (columns, dense), and the norm of each effect."""
-    basis, sums, controls = equations.basis, equations.sums, list(equations.basis.roles.controls)
-    elimination = basis.effects.eliminate(sums.by_level, basis.dense_norms) if basis.effects else None
-    within = sums.gram - elimination.explained if elimination else sums.gram
-    working = basis.transform[:, controls]
-    coefficients = within[columns] @ working @ inverse(basis.gram[np.ix_(controls, controls)]) @ working.T
-    norms = {}
-    if basis.effects and elimination:
-        for factor, table in elimination.effects(np.eye(len(within))[columns] - coefficients).items():
-            weights = basis.effects.weights[factor]
-            centre = 0 if equations.design.model.no_intercept else weights @ table / weights.sum()
-            norms[factor] = np.sqrt(weights @ (table - centre) ** 2)
-    return coefficients, norms

@@ -58,6 +58,7 @@ class Basis:
         clock: Clock,
         *,
         settled: bool = False,
+        start: "Basis | None" = None,
     ) -> None:
         """`settled` says that the columns are known to be independent and well conditioned."""
         self.roles, self.precision, self.effects, self.frame = roles, precision, effects, frame
@@ -66,7 +67,8 @@ class Basis:
         self.lost: dict[int, Loss] = {}
         self.refined = False
         self._removed: Mapping[Term, Floats] = {}
-        self._adopt(sums, rough=3 * len(roles.controls) > 2 * len(roles.all))
+        earlier = start._elimination if start and not start.refined else None
+        self._adopt(sums, earlier.solved if earlier else None, rough=3 * len(roles.controls) > 2 * len(roles.all))
         self.dense_norms, self._first_within = self.norms, self.gram.diagonal()
         if not settled:
             self._finish_solve(sums.gram)
@@ -131,11 +133,13 @@ class Basis:
         self.gram = total - elimination.explained
         self._first_within = self.gram.diagonal()
 
-    def _adopt(self, sums: Sums, *, rough: bool = False) -> None:
+    def _adopt(self, sums: Sums, start: Floats | None = None, *, rough: bool = False) -> None:
         self.norms = np.sqrt(sums.gram.diagonal())
         self._inverse = None
         with self._clock("elimination"):
-            self._elimination = self.effects.eliminate(sums.by_level, self.norms, rough=rough) if self.effects else None
+            self._elimination = (
+                self.effects.eliminate(sums.by_level, self.norms, start, rough=rough) if self.effects else None
+            )
         self.gram = sums.gram - self._elimination.explained if self._elimination else sums.gram
         self.effect_norms = np.zeros(len(self.norms))
         if self.effects:

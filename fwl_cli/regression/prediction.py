@@ -1,0 +1,104 @@
+"""Fitted values, for the sample's rows or for any others, and the weight that each row has in them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Floats
+from fwl_cli.level_sums import Totals
+from fwl_cli.records.request import Term
+from fwl_cli.regression.clock import Clock
+from fwl_cli.regression.design.blocks import Formula, Frame, Part
+from fwl_cli.regression.equations import Equations
+from fwl_cli.regression.fwl import frisch_waugh_lovell
+from fwl_cli.regression.partial.cholesky import inverse
+
+NEGLIGIBLE = 1e-5  # of a change in the coefficients that the sample cannot detect
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """From a batch to k values for each row, (k, rows). It can be pickled."""
+
+    frame: Frame  # of the regressors alone
+    formula: Formula
+    doubts: Formula | None = None
+    """Combinations of the regressors that vanish in the sample. Where one does not, nothing is identified."""
+
+    def __call__(self, batch: Batch) -> Floats:
+        if self.doubts is None:
+            return self.frame.evaluate(self.formula, batch)
+        known = self.frame.complete(batch)
+        values, inside = np.full((len(self.formula), len(batch)), np.nan), batch.only(known)
+        with np.errstate(invalid="ignore", over="ignore"):
+            identified = (np.abs(self.frame.evaluate(self.doubts, inside)) <= NEGLIGIBLE).all(axis=0)
+            values[:, known] = np.where(identified, self.frame.evaluate(self.formula, inside), np.nan)
+        return np.where(np.isfinite(values), values, np.nan)
+
+
+def predictor_of(equations: Equations, *, everywhere: bool) -> Predictor:
+    basis, frame = equations.basis, _of_regressors(equations)
+    weights, effects = basis.expand(-frisch_waugh_lovell(basis, Clock()).residuals.weights)
+    weights[:, 0] += equations.frame.centre[list(basis.roles.outcomes)]
+    return Predictor(frame, frame.formula(weights, effects), _doubts(equations, frame) if everywhere else None)
+
+
+def _of_regressors(equations: Equations) -> Frame:
+    roles, frame = equations.design.roles, equations.frame
+    unused = {*roles.instruments, *roles.outcomes}
+    expansions = [each for each in frame.expansions if unused.isdisjoint(each.columns)]
+    used = {*equations.factors, *(each.factor for each in expansions)}
+    return replace(
+        frame, expansions=expansions, weights=None, sizes={f: n for f, n in frame.sizes.items() if f in used}
+    )
+
+
+def _doubts(equations: Equations, frame: Frame) -> Formula:
+    """What the other regressors leave of each dropped one, and random effects that cancel in every row."""
+    basis, roles = equations.basis, equations.design.roles
+    dropped = [column for column in basis.lost if column in (*roles.controls, *roles.treatments)]
+    weights, tables = np.eye(len(frame.centre))[dropped], {f: np.zeros((frame.size(f), 0)) for f in equations.factors}
+    if dropped:
+        coefficients, effects = equations.regress(dropped)
+        spread = np.maximum(basis.dense_norms, basis.precision.stored / NEGLIGIBLE)[dropped]
+        spread = np.where(spread, spread, 1) / np.sqrt(equations.sums.gram[0, 0])
+        weights, tables = (weights - coefficients) / spread[:, None], {f: t / spread for f, t in effects.items()}
+    if basis.effects and len(tables) > 1:
+        weights = np.vstack([weights, np.zeros(len(frame.centre))])
+        null = basis.effects.null_directions()
+        tables = {f: np.column_stack([table, null[f].sum(axis=1)]) for f, table in tables.items()}
+    return frame.formula(weights, tables)
+
+
+def representer_of(equations: Equations, loadings: Callable[[Batch], Floats], count: int) -> Predictor:
+    """With Z the regressors and dummies, it is Z (Z'WZ)⁻¹ Σ loading · z."""
+    basis, frame, totals = equations.basis, _of_regressors(equations), Totals()
+    for found in equations.sample.everywhere.map(partial(_loaded, frame, equations.factors, loadings), "imputing"):
+        totals += found
+        totals.settle()
+    if not totals:
+        return Predictor(frame, Formula(np.zeros((count, len(frame.built))), {}))
+    by_level = {part: totals[part].table for part in (*equations.factors, *frame.wide)}
+    regressors = basis.columns([*basis.roles.controls, *basis.roles.treatments])
+    net = frame.formula(*basis.expand(regressors.weights))
+    right = totals["built"] @ net.weights.T - sum(by_level[part].T @ table for part, table in net.tables.items())
+    weights, effects = basis.expand((right @ inverse(regressors.cross(regressors)) @ regressors).weights)
+    if basis.effects:
+        sums = {factor: by_level[factor] for factor in equations.factors}
+        norms = np.sqrt(sum((1 / basis.effects.weights[f]) @ table**2 for f, table in sums.items()))
+        solved = basis.effects.eliminate(sums, norms).effects(np.eye(count))
+        effects = {factor: table - solved[factor] for factor, table in effects.items()}
+    return Predictor(frame, frame.formula(weights, effects))
+
+
+def _loaded(frame: Frame, factors: list[Term], loadings: Callable[[Batch], Floats], batch: Batch) -> Totals:
+    totals, values = Totals(), loadings(batch)
+    loaded, parts = np.asarray(values.any(axis=0)), list[Part]([*factors, *frame.wide])
+    values = values[:, loaded]
+    for block in frame.blocks(batch.only(loaded), len(values)):
+        own = values[:, block.rows]
+        totals += Totals({part: block.dummies(part).cross(own) for part in parts})
+        totals += Totals(built=own @ block.values.T)
+    return totals
