@@ -1,14 +1,32 @@
-"""Named values to a `Request`, whether they come from a command line or a check file."""
+"""Named values to a record such as `Request`, whether they come from a command line or a check file."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from fwl_cli.records.request import Reading, Request
 
 Record = TypeVar("Record")
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([KMGT])I?)?B?")
+
+
+class Option(NamedTuple):
+    """How a field or parameter appears on the command line. Its name, type and default are the field's own."""
+
+    metavar: str  # empty for a flag; one that ends in ... takes several values after one flag
+    help: str
+    section: str = "Options"
+    short: str | None = None
+    parser: Callable[[str], Any] | None = None
+
+
+def value_type(annotation: Any) -> Any:
+    """What a field holds when it is given: `tuple[str, ...]` of `Annotated[tuple[str, ...] | None, ...]`."""
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return value_type(next(each for each in get_args(annotation) if each is not NoneType))
+    return annotation
 
 
 def parse_size(text: str) -> int:
@@ -18,11 +36,8 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
-def build_request(values: Mapping[str, Any]) -> Request:
-    return build(Request, {**values, "reading": build(Reading, values)})
-
-
 def build(record: type[Record], values: Mapping[str, Any]) -> Record:
     """The record, from those of `values` that are its fields."""
-    given = {name: values[name] for name in record.__annotations__ if name in values}
-    return record(**{name: tuple(value) if isinstance(value, list) else value for name, value in given.items()})
+    if record is Request:
+        values = {"file": "", **values, "reading": build(Reading, values)}
+    return record(**{name: values[name] for name in record.__annotations__ if name in values})

@@ -4,28 +4,20 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from fwl_cli.cli import exits
-from fwl_cli.cli.command import Command, Group
+from fwl_cli.cli.command import write_help
 from fwl_cli.cli.signals import unwind_on_signals
 from fwl_cli.cli.streams import prepare_streams
 
 # Each names a module of this package and the function in it. Such a module imports Polars and NumPy only
 # inside that function, so that help and completion stay quick.
-COMMANDS = (
-    "fit",
-    "residualize",
-    "check",
-    "plot",
-    "explain",
-    "table",
-    "columns",
-    "simulate",
-)  # fmt: skip
+COMMANDS = ("fit", "residualize", "check", "plot", "explain", "table", "columns", "simulate")
 
 
 def main() -> NoReturn:
@@ -43,35 +35,48 @@ def run(args: Sequence[str]) -> int:
 
 
 def _dispatch(args: list[str]) -> None:
-    group = typer.main.get_command(build_app(args[:1] if args and args[0] in COMMANDS else COMMANDS))
-    if "_FWL_COMPLETE" in os.environ:
-        group.main(args, prog_name="fwl")
-    # Not `group.main`, which turns a closed pipe into exit 1: here that means a failed check.
-    with group.make_context("fwl", args) as context:
-        group.invoke(context)
+    if instruction := os.environ.get("_FWL_COMPLETE"):
+        from fwl_cli.cli.completion import complete
+
+        complete(fwl, instruction)
+        return
+    # Not `fwl.main`, which turns a closed pipe into exit 1: here that means a failed check.
+    with fwl.make_context("fwl", args) as context:
+        fwl.invoke(context)
 
 
-def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(cls=Group, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-    app.callback(no_args_is_help=True)(_root)
-    for name in names:
-        app.command(name, cls=Command)(getattr(import_module(f"fwl_cli.cli.commands.{name}"), name))
-    return app
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # All of them after a misspelling, so that Click can suggest the nearest.
+        for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
+            self.add_command(getattr(import_module(f"fwl_cli.cli.commands.{name}"), name))
+        return self.commands.get(cmd_name)
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_help(self, ctx, formatter)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+def _completion(ctx: click.Context, param: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        from fwl_cli.cli.completion import install, show
 
-        print(f"fwl {version('fwl-cli')}")
-        raise typer.Exit
+        (install if param.name == "install_completion" else show)(fwl)
+        ctx.exit()
 
 
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
+_completion_option = partial(click.option, is_flag=True, is_eager=True, expose_value=False, callback=_completion)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fwl-cli", message="fwl %(version)s")
+@_completion_option("--install-completion", help="Install completion for the current shell.")
+@_completion_option("--show-completion", help="Print the completion script for the current shell.")
+def fwl() -> None:
     """The relation between an outcome and a treatment, with the controls held fixed.
 
     Fits the full regression and the Frisch-Waugh-Lovell procedure on a data file, and shows that they agree.

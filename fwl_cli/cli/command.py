@@ -1,47 +1,51 @@
-"""The class of every command: lists with spaces, quick conversion of values, and help in sections."""
+"""The class of every command: lists with spaces, and help in sections."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup, TyperOption
+import click
 
-from fwl_cli.cli.conversion import convert_directly
+from fwl_cli.analyses.settings import Option
 from fwl_cli.errors import InputError
 
 LIST_MARK = "..."
 """A repeatable option whose metavar ends so, as `COL...` does, takes several values after one flag."""
 
 
-class Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        convert_directly(self.get_params(ctx))
-        options = {flag: p for p in self.get_params(ctx) if isinstance(p, TyperOption) for flag in p.opts}
+class Argument(click.Argument):
+    def __init__(self, name: str, option: Option, **settings: Any) -> None:
+        super().__init__([name], metavar=option.metavar, **settings)
+        self.help, self.section = option.help, option.section
+
+
+class Flagged(click.Option):
+    def __init__(self, name: str, option: Option, **settings: Any) -> None:
+        flags = filter(None, ["--" + name.replace("_", "-"), option.short])
+        super().__init__([*flags, name], metavar=option.metavar, help=option.help, **settings)
+        self.section = option.section
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = {flag: p for p in self.get_params(ctx) if isinstance(p, click.Option) for flag in p.opts}
         try:
-            args = _arrange(args, options, [p for p in self.get_params(ctx) if not isinstance(p, TyperOption)])
+            args = _arrange(args, options, [p for p in self.params if isinstance(p, Argument)])
         except InputError:
             if not ctx.resilient_parsing:  # Completion sees unfinished lines.
                 raise
         return super().parse_args(ctx, args)
 
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         """The arguments first, since a list among the options would take them."""
-        arguments = [p for p in self.get_params(ctx) if not isinstance(p, TyperOption)]
-        return [*(_metavar(p) if p.required else f"[{_metavar(p)}]" for p in arguments), "[OPTIONS]"]
+        arguments = [p for p in self.params if isinstance(p, Argument)]
+        return [*(str(p.metavar) if p.required else f"[{p.metavar}]" for p in arguments), "[OPTIONS]"]
 
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _write_help(self, ctx, formatter)
-
-
-class Group(TyperGroup):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        convert_directly(self.get_params(ctx))
-        return super().parse_args(ctx, args)
-
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        _write_help(self, ctx, formatter)
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_help(self, ctx, formatter)
 
 
-def _arrange(args: list[str], options: Mapping[str, TyperOption], arguments: Sequence[Any]) -> list[str]:
+def _arrange(args: list[str], options: Mapping[str, click.Option], arguments: Sequence[Argument]) -> list[str]:
     """Rewrite `--y a b` as `--y a --y b`, and refuse what the parser would silently misread."""
     end = args.index("--") if "--" in args else len(args)
     arranged: list[str] = []
@@ -69,10 +73,10 @@ def _arrange(args: list[str], options: Mapping[str, TyperOption], arguments: Seq
     return arranged + args[end:]
 
 
-def _count_arguments(loose: Sequence[tuple[str, str]], arguments: Sequence[Any]) -> None:
-    """Typer would refuse these too, but without saying why they happen."""
+def _count_arguments(loose: Sequence[tuple[str, str]], arguments: Sequence[Argument]) -> None:
+    """Click would refuse these too, but without saying why they happen."""
     if not loose and arguments and arguments[0].required:
-        raise InputError(f"{_metavar(arguments[0])} is missing. It comes before the options.")
+        raise InputError(f"{arguments[0].metavar} is missing. It comes before the options.")
     if any(word.startswith("-") and word != "-" for _, word in loose):
         return  # -oPATH or a mistyped -y is for the parser to judge.
     if len(loose) > len(arguments) and all(argument.nargs == 1 for argument in arguments):
@@ -81,7 +85,7 @@ def _count_arguments(loose: Sequence[tuple[str, str]], arguments: Sequence[Any])
         raise InputError(f"{fact}. Put quotes round a value with spaces, or a glob.")
 
 
-def _runs(args: list[str], options: Mapping[str, TyperOption]) -> list[tuple[str, list[str]]]:
+def _runs(args: list[str], options: Mapping[str, click.Option]) -> list[tuple[str, list[str]]]:
     """Each flag with the words that follow it. `-99`, `-` and `-inf` are words."""
     runs: list[tuple[str, list[str]]] = [("", [])]
     for arg in args:
@@ -92,37 +96,29 @@ def _runs(args: list[str], options: Mapping[str, TyperOption]) -> list[tuple[str
     return runs
 
 
-def _write_help(command: TyperCommand | TyperGroup, ctx: Any, formatter: Any) -> None:
-    """The docstring, its `Examples:` as they are written, then the options under their `rich_help_panel`."""
-    description, _, examples = (command.help or "").partition("Examples:\n")
+def write_help(command: click.Command, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    """The docstring, its `Examples:` as they are written, then the options in their sections."""
+    description, _, examples = inspect.cleandoc(command.help or "").partition("Examples:\n")
     command.format_usage(ctx, formatter)
     formatter.write_paragraph()
     formatter.write_text(description.strip())
     if examples:
         formatter.write(f"\nExamples:\n{examples.rstrip()}\n")
-    if isinstance(command, TyperGroup):
+    if isinstance(command, click.Group):
         command.format_commands(ctx, formatter)
     sections: dict[str, list[tuple[str, str]]] = {}
     for param in command.get_params(ctx):
-        title, row = _help_row(param)
-        sections.setdefault(title, []).append(row)
+        sections.setdefault(getattr(param, "section", "Options"), []).append(_help_row(param))
     for title, rows in sections.items():
         with formatter.section(title):
             formatter.write_dl(rows, col_max=24)
 
 
-def _metavar(param: Any) -> str:
-    return str(param.metavar or param.name.upper())
-
-
-def _help_row(param: Any) -> tuple[str, tuple[str, str]]:
-    value = _metavar(param)
-    if not isinstance(param, TyperOption):
-        return "Arguments", (value, param.help or "")
+def _help_row(param: Any) -> tuple[str, str]:
+    if isinstance(param, Argument):
+        return str(param.metavar), param.help or ""
     flags = ", ".join(sorted(param.opts, key=len))
-    text = param.help or ""
-    if param.required:
-        text += " Required."
-    elif param.default and not param.is_flag:
-        text += f" Default: {param.default}."
-    return param.rich_help_panel or "Options", (flags if param.is_flag else f"{flags} {value}", text)
+    if param.is_flag:
+        return flags, param.help
+    note = " Required." if param.required else f" Default: {param.default}." if param.default else ""
+    return f"{flags} {param.metavar}", param.help + note

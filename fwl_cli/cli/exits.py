@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-import typer
+import click
 
 from fwl_cli.analyses.faults import as_fwl_error
 from fwl_cli.cli.signals import Terminated
@@ -27,7 +27,7 @@ def exit_code(action: Callable[[], None]) -> int:
         return _SIGNALLED + _SIGPIPE
     except KeyboardInterrupt as interrupt:
         return _SIGNALLED + (interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT)
-    except typer.TyperException as error:
+    except click.ClickException as error:
         _tell_usage(error)
         return InputError.exit_code
     except BaseException as error:  # A Polars panic is not an `Exception`.
@@ -40,14 +40,12 @@ def exit_code(action: Callable[[], None]) -> int:
 def _own_code(action: Callable[[], None]) -> int:
     try:
         action()
-    except typer.Exit as stop:
+    except click.exceptions.Exit as stop:
         return stop.exit_code
-    except SystemExit as stop:  # Typer's completion options end this way.
-        return InputError.exit_code if stop.code else 0
     return 0
 
 
-def _tell_usage(error: typer.TyperException) -> None:
+def _tell_usage(error: click.ClickException) -> None:
     message, context = error.format_message(), getattr(error, "ctx", None)
     if message.startswith("Usage:"):  # No command at all: the message is the help.
         tell(message)

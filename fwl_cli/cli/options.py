@@ -1,160 +1,157 @@
 """The options that describe a model and a file, declared once for every command.
 
     @takes_request(without=["show_controls"], optional=["treat"])
-    def residualize(request: Request, only: Annotated[bool, typer.Option("--only")] = False) -> None: ...
+    def residualize(request: Request, only: Annotated[bool, Option("", "Leave the rest out.")] = False) -> None: ...
 
-    @takes_reading
-    def columns(file: str, reading: Reading) -> None: ...
-
+A new model option is a field of `Request` or `Reading`, which gives its name, type and default, and a line of `_HELP`.
 Only the form of a value is checked here. The pipeline judges its meaning, for check files as well.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-import typer
+import click
 
-from fwl_cli.analyses.settings import build, build_request, parse_size
-from fwl_cli.records.request import DfRule, Reading, Request, SeChoice
+from fwl_cli.analyses.settings import Option, build, parse_size, value_type
+from fwl_cli.cli.command import Argument, Command, Flagged
+from fwl_cli.records.request import Reading, Request
 
-CommandFunction = Callable[..., None]
+Function = Callable[..., None]
 Format = Annotated[
-    Literal["table", "json", "csv", "markdown", "latex"],
-    typer.Option(metavar="NAME", help="table, json, csv, markdown or latex."),
+    Literal["table", "json", "csv", "markdown", "latex"], Option("NAME", "table, json, csv, markdown or latex.")
 ]
 
-
-@dataclass(frozen=True)
-class _Option:
-    kind: Any
-    metavar: str | None
-    help: str
-    parser: Callable[[str], Any] | None = None
-
-
-def _columns(help: str) -> _Option:
-    return _Option(list[str], "COL...", help)
-
-
-def _column(help: str) -> _Option:
-    return _Option(str, "COL", help)
-
-
-def _flag(help: str) -> _Option:
-    return _Option(bool, None, help)
-
-
-# Keyed by the field of `Request` or `Reading`, which also holds the default.
-_SECTIONS = {
-    "Model (a list takes spaces, commas and globs such as 'c*')": {
-        "y": _columns("Outcomes, each fitted on its own complete rows."),
-        "treat": _columns("Treatments, fitted jointly. a:b is an interaction."),
-        "controls": _columns("Controls. Text and dates are one-hot encoded. A literal ... is every other column."),
-        "categorical": _columns("Read these columns as categories."),
-        "numeric": _columns("Read these columns as numbers, and keep codes such as -999."),
-        "reference": _Option(list[str], "COL=LEVEL...", "The omitted level of a category; by default the first."),
-        "absorb": _columns("Fixed effects. a:b combines two factors."),
-        "instruments": _columns("Instruments for the treatments (two-stage least squares)."),
-        "weights": _column("Analytic weights."),
-        "freq_weights": _column("Counts of identical rows."),
-        "no_intercept": _flag("Fit without a constant."),
+ARGUMENTS = "Arguments"
+_MAIN = "Main options (a list takes spaces, commas and globs such as 'c*')"
+_HELP = {
+    ARGUMENTS: {
+        "file": ("FILE", "A data file, a folder, a quoted glob, or - for standard input. It comes before the options."),
+    },
+    _MAIN: {
+        "y": ("COL...", "Outcomes, each fitted on its own complete rows."),
+        "treat": ("COL...", "Treatments, fitted jointly. a:b is an interaction."),
+        "controls": ("COL...", "Controls. Text and dates are one-hot encoded. A literal ... is every other column."),
+        "absorb": ("COL...", "Fixed effects. a:b combines two factors."),
+        "cluster": ("COL...", "Cluster the standard errors, one way or several."),
+        "se": ("TYPE", "iid (the default), hc0, hc1, hc2, hc3 or nw (Newey-West)."),
+        "where": ("SQL", "Keep the rows where this holds. May be repeated."),
+    },
+    "Model": {
+        "categorical": ("COL...", "Read these columns as categories."),
+        "numeric": ("COL...", "Read these columns as numbers, and keep codes such as -999."),
+        "reference": ("COL=LEVEL...", "The omitted level of a category; by default the first."),
+        "instruments": ("COL...", "Instruments for the treatments (two-stage least squares)."),
+        "weights": ("COL", "Analytic weights."),
+        "freq_weights": ("COL", "Counts of identical rows."),
+        "no_intercept": ("", "Fit without a constant."),
     },
     "Sample": {
-        "where": _Option(list[str], "SQL", "Keep the rows where this holds. May be repeated."),
-        "derive": _Option(list[str], "'NAME = SQL'", "Add a column. May be repeated."),
-        "by": _columns("One fit for each group."),
-        "keep_singletons": _flag("Keep rows that are alone in an absorbed level."),
+        "derive": ("'NAME = SQL'", "Add a column. May be repeated."),
+        "by": ("COL...", "One fit for each group."),
+        "keep_singletons": ("", "Keep rows that are alone in an absorbed level."),
     },
     "Inference": {
-        "se": _Option(SeChoice, "TYPE", "iid (the default), hc0, hc1, hc2, hc3 or nw (Newey-West)."),
-        "cluster": _columns("Cluster the standard errors, one way or several."),
-        "time": _column("For --se nw: the period, in whole numbers."),
-        "lags": _Option(int, "L", "For --se nw: the longest lag."),
-        "panel": _column("For --se nw: the unit within which lags run."),
-        "level": _Option(float, "SHARE", "Confidence level."),
-        "df": _Option(DfRule, "RULE", "effective, from the clusters or rows that carry a term, or conventional."),
-        "extra_df": _Option(int, "N", "Parameters already partialled out of the input."),
-        "test": _Option(list[str], "PATTERN...", "Joint test of the treatment terms that match, such as 'lead*'."),
-        "show_controls": _flag("Report the controls' coefficients too."),
+        "time": ("COL", "For --se nw: the period, as a whole number or a date."),
+        "lags": ("L", "For --se nw: the longest lag."),
+        "panel": ("COL", "For --se nw: the unit within which lags run."),
+        "level": ("SHARE", "Confidence level."),
+        "df": ("RULE", "effective, from the clusters or rows that carry a term, or conventional."),
+        "extra_df": ("N", "Parameters already partialled out of the input."),
+        "test": ("PATTERN...", "Joint test of the treatment terms that match, such as 'lead*'."),
+        "show_controls": ("", "Report the controls' coefficients too."),
     },
     "Reading the file": {
-        "separator": _Option(str, "CHAR", "The mark between cells, if the header does not settle it."),
-        "decimal": _Option(str, "CHAR", "The decimal mark, if the numbers do not settle it."),
-        "encoding": _Option(str, "NAME", "The text encoding, such as cp1252."),
-        "na": _Option(list[str], "MARK...", "The marks for a missing value, in place of the usual ones; or COL=MARK."),
-        "date_order": _Option(Literal["dmy", "mdy"], "ORDER", "dmy or mdy, if the dates do not settle it."),
-        "lines": _Option(str, "A-B", "The lines that hold the data. Either end may be left out."),
-        "no_header": _flag("The file has no header. Its columns are c1, c2, and so on."),
-        "sheet": _Option(str, "NAME", "The sheet of an Excel workbook."),
+        "separator": ("CHAR", "The mark between cells, if the header does not settle it."),
+        "decimal": ("CHAR", "The decimal mark, if the numbers do not settle it."),
+        "encoding": ("NAME", "The text encoding, such as cp1252."),
+        "na": ("MARK...", "The marks for a missing value, in place of the usual ones; or COL=MARK."),
+        "date_order": ("ORDER", "dmy or mdy, if the dates do not settle it."),
+        "lines": ("A-B", "The lines that hold the data. Either end may be left out."),
+        "no_header": ("", "The file has no header. Its columns are c1, c2, and so on."),
+        "sheet": ("NAME", "The sheet of an Excel workbook."),
     },
     "Resources": {
-        "memory": _Option(int, "SIZE", "Memory cap, such as 1G; by default what is free.", parse_size),
-        "scheduler": _Option(str, "ADDRESS", "Run the passes on this Dask cluster."),
+        "memory": ("SIZE", "Memory cap, such as 1G; by default what is free."),
+        "scheduler": ("ADDRESS", "Run the passes on this Dask cluster."),
     },
 }
-_FILE_HELP = "A data file, a folder, a quoted glob, or - for standard input. It comes before the options."
-_REQUIRED = ("file", "y", "treat")
-_DEFAULTS = {field.name: field.default for field in (*fields(Request), *fields(Reading))}
+OPTIONS = {
+    name: Option(metavar, help, section, parser=parse_size if metavar == "SIZE" else None)
+    for section, options in _HELP.items()
+    for name, (metavar, help) in options.items()
+}
+_FIELDS = {field.name: field for field in (*fields(Request), *fields(Reading))}
+_NEEDED = inspect.Parameter.empty
 
 
-def takes_request(
-    *, without: Collection[str] = (), optional: Collection[str] = ()
-) -> Callable[[CommandFunction], CommandFunction]:
-    """Give a command FILE and the model options, gathered in its parameter `request`.
+def takes_request(*, without: Collection[str] = (), optional: Collection[str] = ()) -> Callable[[Function], Command]:
+    """A command with FILE and the model options, gathered in its parameter `request`.
 
     `without` leaves options out, and `optional` lifts the need for `file`, `y` or `treat`. Both hold field names.
     """
-    shared = _parameters(set(_DEFAULTS) - set(without), set(_REQUIRED) - set(optional))
-    return lambda command: _extend(command, shared, lambda values: {"request": build_request(values)})
+    return lambda function: command(function, OPTIONS.keys() - without, {"file", "y", "treat"}.difference(optional))
 
 
-def takes_reading(command: CommandFunction) -> CommandFunction:
-    """Give a command FILE and the reading options, in its parameters `file` and `reading`."""
-    shared = _parameters({field.name for field in fields(Reading)}, {"file"})
-    return _extend(command, shared, lambda values: {"file": values["file"], "reading": build(Reading, values)})
+def takes_reading(function: Function) -> Command:
+    """A command with FILE and the reading options, in its parameters `file` and `reading`."""
+    return command(function, {"file", *Reading.__annotations__}, {"file"})
 
 
-def _parameters(names: Collection[str], required: Collection[str]) -> list[inspect.Parameter]:
-    def parameter(name: str, kind: Any, declaration: Any, default: Any) -> inspect.Parameter:
-        return inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            annotation=Annotated[kind, declaration],
-            default=inspect.Parameter.empty if name in required else default,
-        )
-
-    parameters = [parameter("file", str, typer.Argument(metavar="FILE", help=_FILE_HELP), "")]
-    for section, options in _SECTIONS.items():
-        for name, option in options.items():
-            if name in names:
-                flag = "--" + name.replace("_", "-")
-                declaration = typer.Option(
-                    flag, metavar=option.metavar, help=option.help, parser=option.parser, rich_help_panel=section
-                )
-                default = None if _DEFAULTS[name] == () else _DEFAULTS[name]
-                parameters.append(parameter(name, option.kind, declaration, default))
-    return parameters
-
-
-def _extend(
-    command: CommandFunction,
-    shared: list[inspect.Parameter],
-    gather: Callable[[Mapping[str, Any]], Mapping[str, Any]],
-) -> CommandFunction:
-    """Typer reads a function's signature, so show it one that holds the shared options beside the command's own."""
-    own = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for parameter in inspect.signature(command, eval_str=True).parameters.values()
-        if parameter.name not in ("request", "file", "reading")
+def command(function: Function, shared: Collection[str] = (), required: Collection[str] = ()) -> Command:
+    """Each parameter, or each field of one that is a record, is an option where it is `Annotated` with an `Option`."""
+    signature = inspect.signature(function).parameters
+    common = [
+        _parameter(name, _FIELDS[name].type, option, _NEEDED if name in required else _FIELDS[name].default)
+        for name, option in OPTIONS.items()
+        if name in shared
     ]
+    first = sum(OPTIONS[name].section in (ARGUMENTS, _MAIN) for name in shared)
 
-    def extended(**values: Any) -> None:
-        given = {parameter.name: values.pop(parameter.name) for parameter in shared}
-        command(**gather({name: value for name, value in given.items() if value not in (None, [])}), **values)
+    def call(**values: Any) -> None:
+        given = {name: value for name, value in values.items() if value not in (None, ())}
+        records = {name: each.annotation for name, each in signature.items() if is_dataclass(each.annotation)}
+        function(**{name: build(records[name], given) if name in records else values[name] for name in signature})
 
-    extended.__doc__ = command.__doc__
-    extended.__annotations__ = {parameter.name: parameter.annotation for parameter in shared + own}
-    extended.__signature__ = inspect.Signature(shared + own)  # type: ignore[attr-defined]
-    return extended
+    params = [*common[:first], *_own(function), *common[first:]]
+    return Command(function.__name__, callback=call, params=params, help=function.__doc__)
+
+
+def _own(function: Callable[..., Any]) -> Iterator[click.Parameter]:
+    for name, each in inspect.signature(function).parameters.items():
+        if get_origin(each.annotation) is Annotated:
+            option = get_args(each.annotation)[1]
+            if not isinstance(option, Option):
+                option = Option(option.metavar, option.help)
+            yield _parameter(name, each.annotation, option, each.default)
+        elif is_dataclass(each.annotation) and each.annotation not in (Request, Reading):
+            yield from _own(each.annotation)
+
+
+def _parameter(name: str, annotation: Any, option: Option, default: Any) -> click.Parameter:
+    kind = value_type(annotation)
+    is_list = get_origin(kind) is tuple
+    kind = get_args(kind)[0] if is_list else kind
+    parser = click.Choice(get_args(kind)) if get_origin(kind) is Literal else option.parser or _PARSERS[kind]
+    if option.section == ARGUMENTS:
+        return Argument(name, option, nargs=-1 if is_list else 1, required=default is _NEEDED, type=parser)
+    need = {"required": True} if default is _NEEDED else {"default": default}
+    return Flagged(name, option, multiple=is_list, is_flag=kind is bool, type=parser, **need)
+
+
+def _whole(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a whole number") from None
+
+
+class _Text(click.types.StringParamType):
+    """Text, which the shell completes as a file's name."""
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        return click.Path().shell_complete(ctx, param, incomplete)
+
+
+_PARSERS: dict[type, Any] = {str: _Text(), int: _whole, float: float, bool: bool}

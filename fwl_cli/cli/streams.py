@@ -33,13 +33,16 @@ def prepare_streams() -> None:
 
 def show(blocks: Sequence[Block], format: str = "table", *, wrap: bool = True) -> None:
     """Write a report as `table`, `markdown` or `latex`. Without `wrap`, each line stays whole, for grep and logs."""
-    if not blocks:
-        return
+    emit(rendered(blocks, format, wrap=wrap))
+
+
+def rendered(blocks: Sequence[Block], format: str, output: str = "-", *, wrap: bool = True) -> str:
+    if not any(blocks):
+        return ""
     if format != "table":
-        emit({"markdown": to_markdown, "latex": to_latex}[format](blocks))
-        return
-    width, colour = page()
-    emit(to_terminal(blocks, width if wrap else sys.maxsize, colour))
+        return to_markdown(blocks) if format == "markdown" else to_latex(blocks)
+    width, colour = page() if output == "-" else (WIDTH, False)
+    return to_terminal(blocks, width if wrap else sys.maxsize, colour)
 
 
 def page() -> tuple[int, bool]:
@@ -62,7 +65,7 @@ def emit(text: str) -> None:
         raise InputError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def notify(kind: Literal["warning", "error"], message: str) -> None:
+def notify(kind: Literal["note", "warning", "error"], message: str) -> None:
     """Always one line, so that a name with a line break in it cannot pose as another message."""
     tell(f"{kind}: {plain(message)}")
 

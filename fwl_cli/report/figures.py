@@ -54,6 +54,10 @@ def p_value(value: float | None) -> str:
     return figure(value, -3)
 
 
+def degrees(df: float | None) -> str:
+    return UNDEFINED if df is None else f"{df:.1f}".removesuffix(".0")
+
+
 def percent(level: float) -> str:
     return f"{level * 100:.10g}%"
 
@@ -92,6 +96,6 @@ def estimate_cells(estimates: Sequence[tuple[Estimate, int]]) -> list[tuple[str,
         aligned([figure(each.se, place) for each, place in estimates]),
         [statistic(each.t) for each, _ in estimates],
         [p_value(each.p) for each, _ in estimates],
-        [f"{low} to {high}" for low, high in zip(lows, highs, strict=True)],
+        [UNDEFINED if UNDEFINED in low else f"{low} to {high}" for low, high in zip(lows, highs, strict=True)],
     )
     return list(zip(*columns, strict=True))

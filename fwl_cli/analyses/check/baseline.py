@@ -1,20 +1,18 @@
-"""`--baseline`: has an estimate moved since it was saved?"""
+"""`--baseline`: has an estimate, its noise or its sample moved since it was saved?"""
 
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from fwl_cli.analyses.check.criteria import Criteria
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Model
 from fwl_cli.records.result import Estimate, Failure, Fit, Result
-from fwl_cli.report.formats.json_format import model_document
+from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.views.notices import subject_label
 from fwl_cli.report.views.phrases import listed
 from fwl_cli.report.views.verdicts import Verdict
 
-DEFAULT_DRIFT = 3.0
-_ONLY_REPORTING = ("level", "show_controls", "test")
 # As a share of the coefficient. Another batch size or thread count changes the last digits, and must not fail a
 # limit of zero.
 _ROUNDING = 1e-10
@@ -22,10 +20,8 @@ _ROUNDING = 1e-10
 
 @dataclass(frozen=True)
 class Baseline:
-    path: str
     saved: Result
-    max_drift: float
-    max_change: float | None
+    criteria: Criteria
 
 
 def judge_baseline(baseline: Baseline, result: Result) -> Iterator[Verdict]:
@@ -33,7 +29,7 @@ def judge_baseline(baseline: Baseline, result: Result) -> Iterator[Verdict]:
     saved = {_key(fit): fit for fit in baseline.saved.fits}
     for fit in result.fits:
         if before := saved.pop(_key(fit), None):
-            yield from _judge_fit(baseline, before, fit)
+            yield from _judge_fit(baseline.criteria, before, fit)
         else:
             yield Verdict(False, subject_label(fit), "same groups as the baseline", "this group appeared")
     not_estimable = set(map(_key, result.failures))  # These are reported as errors.
@@ -47,26 +43,13 @@ def _key(fit: Fit | Failure) -> Hashable:
 
 
 def _require_same_model(baseline: Baseline, model: Model) -> None:
-    then, now = _choices(baseline.saved.model), _choices(model)
-    if changes := [_change(name, then[name], now[name]) for name in now if then[name] != now[name]]:
+    """The rule for degrees of freedom moves nothing that is compared."""
+    then, now = model_choices(baseline.saved.model), model_choices(model)
+    if changes := [_change(name, then[name], now[name]) for name in now if then[name] != now[name] and name != "df"]:
         raise InputError(
-            f"The baseline {baseline.path} is of another model: {'; '.join(changes)}. "
-            "Use its options, or save a new baseline with `fwl fit --format json`."
+            f"The baseline {baseline.criteria.baseline} is of another model: {'; '.join(changes)}. "
+            "Use its options, or replace it with --update-baseline."
         )
-
-
-def _choices(model: Model) -> dict[str, set[str]]:
-    """What each option holds, in no order, since order changes no coefficient."""
-    document = model_document(model) | {"se": model.se or "iid"}
-    return {name: _items(value) for name, value in document.items() if name not in _ONLY_REPORTING}
-
-
-def _items(value: Any) -> set[str]:
-    if isinstance(value, dict):
-        return {f"{key}={item.strip()}" for key, item in value.items()}
-    if isinstance(value, list):
-        return {item.strip() for item in value}
-    return set() if value is None or value is False else {"set" if value is True else str(value)}
 
 
 def _change(name: str, then: set[str], now: set[str]) -> str:
@@ -75,29 +58,49 @@ def _change(name: str, then: set[str], now: set[str]) -> str:
     return f"--{name.replace('_', '-')} {', and '.join(differences)}"
 
 
-def _judge_fit(baseline: Baseline, before: Fit, fit: Fit) -> Iterator[Verdict]:
+def _judge_fit(criteria: Criteria, before: Fit, fit: Fit) -> Iterator[Verdict]:
+    yield _judge_size(subject_label(fit), "n", before.n, fit.n, criteria.limit("max_n_change"))
+    for level, then in (before.arms or {}).items():
+        if now := (fit.arms or {}).get(level):  # An arm that went is a term that went, or another reference.
+            yield _judge_size(subject_label(fit), f"arm {level}", then.n, now.n, criteria.limit("max_arm_change"))
     for name, use in fit.treatments.items():
         # The terms may keep their names while what they are measured against changes.
-        if name in before.treatments and (then := before.treatments[name].reference) != use.reference:
-            actual = f"it was {then or 'none'}, and is {use.reference or 'none'}"
+        if name in before.treatments and (was := before.treatments[name].reference) != use.reference:
+            actual = f"it was {was or 'none'}, and is {use.reference or 'none'}"
             yield Verdict(False, subject_label(fit, name), "same reference level as the baseline", actual)
-    for term in dict.fromkeys([*fit.fwl, *before.fwl]):
+    for term in dict.fromkeys([*fit.estimate, *before.estimate]):
         subject = subject_label(fit, term)
-        if term in fit.fwl and term in before.fwl:
-            yield from _judge_move(baseline, subject, before.fwl[term], fit.fwl[term])
+        if term in fit.estimate and term in before.estimate:
+            yield from _judge_move(criteria, subject, before.estimate[term], fit.estimate[term])
+            noise = (each.estimate[term].se * math.sqrt(each.n) for each in (before, fit))
+            yield _judge_noise(subject, criteria.limit("max_se_ratio"), *noise)
         else:
-            actual = f"this term {'appeared' if term in fit.fwl else 'went'}"
+            actual = f"this term {'appeared' if term in fit.estimate else 'went'}"
             yield Verdict(False, subject, "same terms as the baseline", actual)
 
 
-def _judge_move(baseline: Baseline, subject: str, then: Estimate, now: Estimate) -> Iterator[Verdict]:
+def _judge_size(subject: str, name: str, then: int, now: int, limit: float) -> Verdict:
+    change = (now - then) / then if then else math.inf
+    rule = f"change in {name} <= {limit * 100:g}%"
+    return Verdict(abs(change) <= limit, subject, rule, f"change = {change:+.1%}, {then:,} to {now:,} rows")
+
+
+def _judge_noise(subject: str, limit: float, then: float, now: float) -> Verdict:
+    """SE × √N does not depend on the sample's size, and moves with the units of the outcome or the treatment."""
+    least, most = sorted((then, now))
+    ratio = 1.0 if most - least <= _ROUNDING * most else most / least if least else math.inf
+    actual = f"ratio = {ratio:.3g}, se * sqrt(n) {then:.4g} to {now:.4g}"
+    return Verdict(ratio <= limit, subject, f"SE ratio <= {limit:g}", actual)
+
+
+def _judge_move(criteria: Criteria, subject: str, then: Estimate, now: Estimate) -> Iterator[Verdict]:
     change = abs(now.coef - then.coef)
     noise = math.hypot(then.se, now.se)
     if change <= _ROUNDING * max(abs(then.coef), noise):
         change = 0.0
     drift = change / noise if noise else math.inf if change else 0.0
     move = f"coef {then.coef:.6g} to {now.coef:.6g}"
-    limit = baseline.max_drift
+    limit = criteria.limit("max_drift")
     yield Verdict(drift <= limit, subject, f"drift <= {limit:g}", f"drift = {drift:.3g}, {move}")
-    if (most := baseline.max_change) is not None:
+    if (most := criteria.max_change) is not None:
         yield Verdict(change <= most, subject, f"change <= {most:g}", f"change = {change:.6g}, {move}")

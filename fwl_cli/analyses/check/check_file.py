@@ -1,35 +1,44 @@
-"""`--config`: a TOML file of named checks, whose keys are the options' names."""
+"""`--config`: a TOML file of named checks or models, whose keys are the options' names."""
 
 import glob
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
-from fwl_cli.analyses.check.checks import Check, Criteria
-from fwl_cli.analyses.settings import build, build_request, parse_size
+import msgspec
+
+from fwl_cli.analyses.check.criteria import Check, Criteria
+from fwl_cli.analyses.settings import build, parse_size, value_type
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading, Request
 
 _KINDS = {
-    name: kind
+    field.name: value_type(field.type)
     for record in (Request, Reading, Criteria)
-    for name, kind in get_type_hints(record).items()
-    if name not in ("reading", "show_controls")
+    for field in fields(record)
+    if field.name != "reading"
 }
-_WANTED = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
-_CHECK_HEADS = ("check", "checks")
+_CHECK_HEADS = ("check", "checks", "model", "models")
 _PAIRED = ("reference", "derive")  # whose NAME=VALUE items may be written as a table
 _WORDS_FOR_FILE = ("data", "dataset", "input", "path")
+
+_NOTHING = Request("")
 
 Entry = dict[str, Any]
 
 
-def read_checks(path: str) -> list[Check]:
-    """A fault in one check becomes its `defect`; only a fault in the whole file is raised."""
+def read_checks(path: str, beside: Request = _NOTHING) -> list[Check]:
+    """A fault in one check becomes its `defect`; only a fault in the whole file is raised.
+
+    `beside` is what the command line gives: data in place of the file's, and the machine's resources.
+    """
+    given = {key: value for key in ("file", "memory", "scheduler") if (value := getattr(beside, key)) not in (None, "")}
+    if beside != replace(_NOTHING, **given):
+        raise InputError(f"With --config, the model and the reading options belong in {path}. Move them there.")
     defaults, entries = _split(_load(path), path)
     shared, defects = _settings(defaults, Path(path).parent)
     if defects:
@@ -42,7 +51,16 @@ def read_checks(path: str) -> list[Check]:
             raise InputError(f'{path}: check {number} has no name. Write name = "...".')
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path}: two checks are named '{repeated[0]}'. Rename one.")
-    return [_check(name, shared, entry, path) for name, entry in zip(names, entries, strict=True)]
+    settings = [_settings(entry, Path(path).parent) for entry in entries]
+    files = sorted({file for own, _ in settings if (file := (shared | own).get("file"))})
+    if beside.file and len(files) > 1:
+        raise InputError(
+            f"{path} names several data files ({', '.join(files)}), so it is unclear which {beside.file} replaces. "
+            "Leave it out, or keep a TOML file for each."
+        )
+    return [
+        _check(name, shared | own | given, defects, path) for name, (own, defects) in zip(names, settings, strict=True)
+    ]
 
 
 def _split(document: Entry, path: str) -> tuple[Entry, list[Entry]]:
@@ -80,13 +98,11 @@ def _load(path: str) -> dict[str, Any]:
         raise InputError(f"--config: {path} is not TOML: {error}.") from error
 
 
-def _check(name: str, shared: Mapping[str, Any], entry: Mapping[str, Any], path: str) -> Check:
-    own, defects = _settings(entry, Path(path).parent)
-    values = {"file": "", **shared, **own}
-    if not values["file"] and not defects:
-        defects.append('It names no data. Add file = "...".')
+def _check(name: str, values: Mapping[str, Any], defects: list[str], path: str) -> Check:
+    if "file" not in values and not defects:
+        defects = ['It names no data. Add file = "...", or give FILE before --config.']
     defect = f"{path}: {' '.join(defects)}" if defects else None
-    return Check(name, build_request(values), build(Criteria, values), defect)
+    return Check(name, build(Request, values), build(Criteria, values), defect)
 
 
 def _settings(entry: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], list[str]]:
@@ -102,8 +118,9 @@ def _settings(entry: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], l
         else:
             try:
                 values[name] = _value(name, value, folder)
-            except ValueError as error:
-                defects.append(f"'{key}': {error}.")
+            except (ValueError, msgspec.ValidationError) as error:
+                choices = [each for each in get_args(_KINDS[name]) if isinstance(each, str)]
+                defects.append(f"'{key}': {error}." + (f" It takes {', '.join(choices)}." if choices else ""))
     return values, defects
 
 
@@ -111,22 +128,11 @@ def _value(name: str, value: Any, folder: Path) -> Any:
     if name == "memory" and isinstance(value, str):
         return parse_size(value)
     if name in _PAIRED and isinstance(value, dict):
-        value = [f"{key}={_typed(_spelt(item), str)}" for key, item in value.items()]
-    value = _typed(value, _KINDS[name])
+        value = [f"{key}={msgspec.convert(_spelt(item), str)}" for key, item in value.items()]
+    if get_origin(_KINDS[name]) is tuple:
+        value = [_spelt(item) for item in (value if isinstance(value, list) else [value])]
+    value = msgspec.convert(value, _KINDS[name])
     return _beside(folder, value) if name in ("file", "baseline") else value
-
-
-def _typed(value: Any, kind: Any) -> Any:
-    if get_origin(kind) in (Union, UnionType):
-        (kind,) = (option for option in get_args(kind) if option is not NoneType)
-    if get_origin(kind) is tuple:
-        return [_typed(_spelt(item), str) for item in (value if isinstance(value, list) else [value])]
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise ValueError(f"{value!r} is not one of {', '.join(get_args(kind))}")
-    elif type(value) is not kind and (type(value), kind) != (int, float):
-        raise ValueError(f"{value!r} should be {_WANTED[kind]}")
-    return value
 
 
 def _spelt(value: Any) -> Any:

@@ -1,77 +1,124 @@
-"""One check: fit, then judge."""
+"""Run checks: refuse what is unsound, fit the rest, then judge."""
 
+import os
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
-from fwl_cli import pipeline
-from fwl_cli.analyses.check.baseline import DEFAULT_DRIFT, Baseline, judge_baseline
-from fwl_cli.analyses.check.expectations import judge_expectations, parse_expectation
+from fwl_cli.analyses.check.baseline import Baseline, judge_baseline
+from fwl_cli.analyses.check.criteria import Check, refuse_defects
+from fwl_cli.analyses.check.expectations import Expectation, judge_expectations, parse_expectation
 from fwl_cli.analyses.faults import as_fwl_error
-from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.records.request import Progress, Request
+from fwl_cli.analyses.models import fit_all
+from fwl_cli.data.write.output import check_destination, whole_file
+from fwl_cli.errors import FwlError, InputError, NotEstimableError
+from fwl_cli.records.request import Progress
+from fwl_cli.records.result import Result
+from fwl_cli.report.formats.json_format import result_document, to_json
 from fwl_cli.report.formats.saved import read_result
-from fwl_cli.report.views.notices import failure_lines, warning_lines
-from fwl_cli.report.views.verdicts import Fault, Judgement
+from fwl_cli.report.views.notices import failure_lines, note_lines, warning_lines
+from fwl_cli.report.views.phrases import thin_lines
+from fwl_cli.report.views.verdicts import Fault, Judgement, Verdict, exit_code
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Criteria:
-    expect: tuple[str, ...] = ()
-    baseline: str | None = None
-    max_drift: float | None = None
-    max_change: float | None = None
+class _Plan:
+    """What can be read before the fit, which may be long."""
+
+    check: Check
+    expectations: Sequence[Expectation]
+    baseline: Baseline | None
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    request: Request
-    criteria: Criteria
-    defect: str | None = None
-    """What is wrong with its entry in the check file."""
+def judge(checks: Sequence[Check], progress: Progress | None = None, *, update: bool = False) -> list[Judgement]:
+    """An error is part of a judgement, so that it stops no other check and reaches the JUnit file.
+
+    With `update`, the baselines are not judged but replaced, provided that everything else passes.
+    """
+    if update:
+        _refuse_update(checks)
+    plans = [_attempt(partial(_plan, check, update)) for check in checks]
+    # The controls' rows are for reading. An expectation is about the treatments.
+    requests = [replace(plan.check.request, show_controls=False) for plan in plans if isinstance(plan, _Plan)]
+    results, judgements, fitted = iter(fit_all(requests, progress)), [], []
+    for check, plan in zip(checks, plans, strict=True):
+        started = time.perf_counter()
+        found: Judgement | Result | FwlError = plan if isinstance(plan, FwlError) else next(results)
+        if isinstance(plan, _Plan) and isinstance(found, Result):
+            fitted.append((plan, found))
+            found = _attempt(partial(_judge, plan, found, update))
+        if not isinstance(found, Judgement):
+            found = Judgement(check.name, faults=[Fault(str(found), getattr(found, "exit_code", 2))])
+        judgements.append(replace(found, seconds=time.perf_counter() - started))
+    if not update:
+        return judgements
+    if exit_code(judgements):
+        kept = "No baseline is updated until every check passes."
+        return [replace(each, notes=[*each.notes, kept]) if each.status != "pass" else each for each in judgements]
+    return [_update(judgement, *pair) for judgement, pair in zip(judgements, fitted, strict=True)]
 
 
-def judge(check: Check, progress: Progress | None = None) -> Judgement:
-    """An error is part of the judgement, so that it stops no other check and reaches the JUnit file."""
+def _attempt(action: Callable[[], T]) -> T | FwlError:
     try:
-        return _judge(check, progress)
+        return action()
     except (Exception, pl.exceptions.PanicException) as error:
-        fault = as_fwl_error(error)
-        return Judgement(check.name, faults=[Fault(str(fault), fault.exit_code)])
+        return as_fwl_error(error)
 
 
-def _judge(check: Check, progress: Progress | None) -> Judgement:
-    started = time.perf_counter()
-    _refuse_defects(check)
-    expectations = [parse_expectation(text) for text in check.criteria.expect]
-    baseline = _read_baseline(check.criteria)
-    result = pipeline.run(check.request, progress)
-    verdicts = [*judge_expectations(expectations, result), *(judge_baseline(baseline, result) if baseline else ())]
-    faults = [Fault(line, NotEstimableError.exit_code) for line in failure_lines(result)]
-    if not verdicts and not faults:
+def _plan(check: Check, update: bool) -> _Plan:
+    refuse_defects(check)
+    path = check.criteria.baseline
+    # An older file is read even for an update, so that a mistyped path overwrites nothing but a result.
+    is_new = update and path and not (Path(path).exists() and Path(path).stat().st_size)
+    baseline = None if path is None or is_new else Baseline(read_result(path), check.criteria)
+    return _Plan(check, [parse_expectation(text) for text in check.criteria.expect], baseline)
+
+
+def _judge(plan: _Plan, result: Result, update: bool) -> Judgement:
+    if not result.fits and not result.failures:
         raise NotEstimableError("The data gave no fit to check.")
-    return Judgement(check.name, verdicts, faults, warning_lines(result), time.perf_counter() - started)
+    verdicts = list(judge_expectations(plan.expectations, result))
+    if plan.baseline and not update:
+        verdicts += judge_baseline(plan.baseline, result)
+    faults = [Fault(line, NotEstimableError.exit_code) for line in failure_lines(result)]
+    notes = [*note_lines(result), *thin_lines(result.fits)]
+    return Judgement(plan.check.name, verdicts, faults, warning_lines(result), notes)
 
 
-def _refuse_defects(check: Check) -> None:
-    criteria = check.criteria
-    if check.defect:
-        raise InputError(check.defect)
-    for flag, limit in (("--max-drift", criteria.max_drift), ("--max-change", criteria.max_change)):
-        if limit is not None and criteria.baseline is None:
-            raise InputError(f"{flag} applies to --baseline, which was not given.")
-        if limit is not None and not limit >= 0:
-            raise InputError(f"{flag} is {limit:g}, but must be 0 or more.")
-    if not criteria.expect and criteria.baseline is None:
-        raise InputError("There is nothing to check. Give --expect, as in --expect 'coef > 0', or --baseline.")
-    if criteria.baseline == check.request.file == "-":
-        raise InputError("FILE and --baseline cannot both be standard input.")
+def _refuse_update(checks: Sequence[Check]) -> None:
+    owners: dict[str, Check] = {}
+    for check in checks:
+        if (path := check.criteria.baseline) is None:
+            continue
+        if path == "-":
+            raise InputError("--update-baseline needs --baseline to name a file.")
+        check_destination(path, [each.request.file for each in checks])
+        if (first := owners.setdefault(os.path.realpath(path), check)).request != check.request:
+            raise InputError(
+                f"'{first.name}' and '{check.name}' differ in data or model, and would both write {path}. "
+                "Give each its own baseline."
+            )
+    if not owners:
+        raise InputError("--update-baseline has nothing to write. Name the file with --baseline, or in the check file.")
 
 
-def _read_baseline(criteria: Criteria) -> Baseline | None:
-    if criteria.baseline is None:
-        return None
-    max_drift = DEFAULT_DRIFT if criteria.max_drift is None else criteria.max_drift
-    return Baseline(criteria.baseline, read_result(criteria.baseline), max_drift, criteria.max_change)
+def _update(judgement: Judgement, plan: _Plan, result: Result) -> Judgement:
+    """Says what the older baseline would have refused, since that is now accepted."""
+    if (path := plan.check.criteria.baseline) is None:
+        return judgement
+    try:
+        moves = judge_baseline(plan.baseline, result) if plan.baseline else ()
+        accepted = [f"Accepted for {each.subject}: {each.actual}." for each in moves if not each.passed]
+    except InputError:
+        accepted = ["The older baseline was of another model."]
+    with whole_file(path) as stream:
+        stream.write(to_json(result_document(result)).encode())
+    written = Verdict(True, path, "baseline updated" if plan.baseline else "baseline written", "")
+    return replace(judgement, verdicts=[*judgement.verdicts, written], notes=[*judgement.notes, *accepted])

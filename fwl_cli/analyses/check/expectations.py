@@ -13,10 +13,26 @@ from fwl_cli.records.request import Model, Value, term_name
 from fwl_cli.records.result import Fit, Result
 from fwl_cli.report.formats import rows
 from fwl_cli.report.views.notices import subject_label, value_text
+from fwl_cli.report.views.phrases import listed
 from fwl_cli.report.views.verdicts import Verdict
 
 # A result has a column of this name, which SQL reserves. Quoted text is matched only to be passed over.
 _BARE_GROUP = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`)|\bgroup\b""")
+_TEXT = r"'(?:[^']|'')*'"
+_LITERAL = rf"(?:{_TEXT}|-?\d+(?:\.\d+)?\b)"
+_LABEL = r"""(?:"(?:term|outcome|group(?:_[^"]+)?)"|\b(?:term|outcome|group(?:_\w+)?)\b)"""
+_SUBJECT = rf"(?:(?:lower|upper|trim)\(\s*{_LABEL}\s*\)|{_LABEL})"
+_EQUALS = r"(?:==?|<>|!=|is\s+(?:not\s+)?distinct\s+from)"
+# Each way in which SQL picks rows by their name. Other text is matched only to be passed over.
+_NAMINGS = [
+    rf"(?P<subject>{_SUBJECT})\s*(?:{_EQUALS}|(?:not\s+)?(?P<like>i?like))\s*(?P<names>{_LITERAL})",
+    rf"(?P<subject>{_SUBJECT})\s*(?:not\s+)?in\s*\((?P<names>(?:\s*{_LITERAL}\s*,?)+)\)",
+    rf"(?P<names>{_LITERAL})\s*{_EQUALS}\s*(?P<subject>{_SUBJECT})",
+    rf"(?P<function>starts_with|ends_with)\(\s*(?P<subject>{_SUBJECT})\s*,\s*(?P<names>{_TEXT})",
+    rf"case\s+(?P<subject>{_SUBJECT})\s+when\s*(?P<names>{_LITERAL})",
+]
+_MINDS_NULL = re.compile(r"\b(null|coalesce|ifnull)\b", re.IGNORECASE)
+_ANY_FIGURE = (-1e100, 0.0, 1e100)
 
 
 @dataclass(frozen=True)
@@ -44,9 +60,11 @@ def judge_expectations(expectations: Sequence[Expectation], result: Result) -> I
     for expectation in expectations:
         names = expectation.names
         _refuse_unknown(names, frame.columns, expectation.text)
+        if not result.failures:  # What is absent may be in a fit that failed, which is an error already.
+            _refuse_absent(expectation, frame)
         # A condition on the fit's own figures is the same on each of its terms, so it is told once.
-        is_by_term = not rows.TERM_COLUMNS.keys().isdisjoint(names)
-        for index, holds in enumerate(_evaluate(expectation, frame)):
+        is_by_term = not rows.BY_TERM.isdisjoint(names)
+        for index, holds in enumerate(_holds(expectation, frame)):
             fit, row = owners[index], records[index]
             if is_by_term or index == 0 or fit is not owners[index - 1]:
                 actual = [f"{name} = {_shown(row[name])}" for name in names]
@@ -66,6 +84,36 @@ def _refuse_unknown(names: Sequence[str], known: Sequence[str], text: str) -> No
             )
 
 
+def _refuse_absent(expectation: Expectation, frame: pl.DataFrame) -> None:
+    """`term <> 'B' or coef > 0` holds on every row if the term is called arm=B, and so checks nothing."""
+    if all(name.startswith("group") for name in expectation.names):
+        return  # It is about which groups there are.
+    for naming in _NAMINGS:
+        for match in re.finditer(f"{naming}|{_TEXT}", expectation.sql, re.IGNORECASE):
+            found = match.groupdict()
+            for name in re.findall(_LITERAL, found["names"] or ""):
+                subject, function = found["subject"], found.get("function")
+                sql = f"{function}({subject}, {name})" if function else f"{subject} {found.get('like') or '='} {name}"
+                columns = names_in(sql, "--expect")
+                if not any(_evaluate(Expectation(expectation.text, sql, columns), frame)):
+                    values = [value_text(value) for value in frame[columns[0]].unique(maintain_order=True)]
+                    raise InputError(
+                        f"--expect {expectation.text!r}: no {columns[0]} matches {name}. "
+                        f"The result has {listed(map(repr, values), 12)}."
+                    )
+
+
+def _holds(expectation: Expectation, frame: pl.DataFrame) -> list[bool | None]:
+    """`None` where the answer hangs on an undefined figure, as in `case when p < 0.05 then false else true end`."""
+    holds = _evaluate(expectation, frame)
+    undefined = [name for name in expectation.names if frame[name].dtype.is_float() and frame[name].has_nulls()]
+    if undefined and not _MINDS_NULL.search(expectation.sql):
+        for value in _ANY_FIGURE:
+            supposed = _evaluate(expectation, frame.with_columns(frame[name].fill_null(value) for name in undefined))
+            holds = [None if each and other is False else each for each, other in zip(holds, supposed, strict=True)]
+    return holds
+
+
 def _require_references(model: Model, fit: Fit) -> None:
     """By default the reference is the first level in the data, so a new level could turn every sign."""
     for term in model.treat:
@@ -73,7 +121,7 @@ def _require_references(model: Model, fit: Fit) -> None:
         if use is None or use.reference is None:
             continue
         for column in term:
-            has_levels = len(term) == 1 or any(f":{column}=" in f":{name}" for name in fit.fwl)
+            has_levels = len(term) == 1 or any(f":{column}=" in f":{name}" for name in fit.estimate)
             if has_levels and column not in model.reference:
                 level = use.reference if len(term) == 1 else "LEVEL"
                 raise InputError(

@@ -1,7 +1,6 @@
 from typing import Annotated
 
-import typer
-
+from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import Format, takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
@@ -15,11 +14,8 @@ from fwl_cli.report.views.explanation import explained_csv, explained_document, 
 def explain(
     request: Request,
     benchmark: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COL...", help="Adjust for a missing control 1, 2 and 3 times as strong as these together."
-        ),
-    ] = None,
+        tuple[str, ...], Option("COL...", "Adjust for a missing control 1, 2 and 3 times as strong as these together.")
+    ] = (),
     format: Format = "table",
 ) -> None:
     """Show what moves the estimate, and what would overturn it.
@@ -36,7 +32,7 @@ def explain(
     from fwl_cli.analyses.explain import assemble
 
     with progress_bar() as progress:
-        explained = assemble.explain(request, benchmark or (), progress)
+        explained = assemble.explain(request, benchmark, progress)
     if format == "json":
         emit(to_json(explained_document(explained)))
     elif format == "csv":

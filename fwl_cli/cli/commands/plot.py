@@ -3,8 +3,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
+from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
@@ -23,15 +22,10 @@ _FORMATS = ("png", "svg", "pdf")
 def plot(
     request: Request,
     output: Annotated[
-        str | None,
-        typer.Option("-o", "--output", metavar="PATH", help="A .png, .svg or .pdf file; by default the terminal."),
+        str | None, Option("PATH", "A .png, .svg or .pdf file; by default the terminal.", short="-o")
     ] = None,
-    bins: Annotated[
-        int | None, typer.Option(metavar="N", help="Draw the weighted means of N bins in place of the rows.")
-    ] = None,
-    estimates: Annotated[
-        bool, typer.Option("--estimates", help="Draw only the estimates and their intervals.")
-    ] = False,
+    bins: Annotated[int | None, Option("N", "Draw the weighted means of N bins in place of the rows.")] = None,
+    estimates: Annotated[bool, Option("", "Draw only the estimates and their intervals.")] = False,
 ) -> None:
     """Draw the raw and the residualized relation.
 

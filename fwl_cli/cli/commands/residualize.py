@@ -2,8 +2,7 @@ import sys
 from contextlib import nullcontext
 from typing import Annotated
 
-import typer
-
+from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.progress import progress_bar
@@ -14,10 +13,8 @@ from fwl_cli.records.request import Request
 @takes_request(without=["show_controls", "test"], optional=["treat"])
 def residualize(
     request: Request,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="PATH", help="A .csv or .parquet file; - is standard output.")
-    ] = "-",
-    only: Annotated[bool, typer.Option("--only", help="Leave the input's columns out.")] = False,
+    output: Annotated[str, Option("PATH", "A .csv or .parquet file; - is standard output.", short="-o")] = "-",
+    only: Annotated[bool, Option("", "Leave the input's columns out.")] = False,
 ) -> None:
     """Write the input's rows with residual columns added.
 

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from fwl_cli.records.request import Model, term_name
@@ -11,20 +11,21 @@ from fwl_cli.records.result import Fit, Result
 
 SCHEMA = 1
 TERM_OPTIONS = ("treat", "controls", "absorb", "instruments", "cluster")
+_ONLY_REPORTING = ("level", "show_controls", "test")
 _MOST_FITS_INDENTED = 20
 
 Document = dict[str, Any]
 
 
 def result_document(result: Result) -> Document:
-    """Plain dictionaries, with `fits` in the result's order. A command may add keys to them before `to_json`."""
-    return {
-        "schema": SCHEMA,
-        "model": model_document(result.model),
-        "notes": [_record(note) for note in result.notes],
-        "failures": [_record(failure) for failure in result.failures],
-        "fits": [fit_document(fit) for fit in result.fits],
-    }
+    """Each field of a record is a key. A command may add keys to this, or to each of `fits`, before `to_json`."""
+    head = {"schema": SCHEMA, **vars(result), "model": model_document(result.model)}
+    del head["fits"]  # They come last, being long.
+    return head | {"fits": [fit_document(fit) for fit in result.fits]}
+
+
+def models_document(models: Sequence[tuple[str, Result]]) -> Document:
+    return {"schema": SCHEMA, "models": [{"name": name} | result_document(result) for name, result in models]}
 
 
 def model_document(model: Model) -> Document:
@@ -35,46 +36,24 @@ def model_document(model: Model) -> Document:
     return document | {"reference": dict(model.reference), "derive": dict(model.derive)}
 
 
+def model_choices(model: Model) -> dict[str, set[str]]:
+    """What each option holds, in no order, since order changes no coefficient."""
+    document = model_document(model) | {"se": model.se or "iid"}
+    return {name: _items(value) for name, value in document.items() if name not in _ONLY_REPORTING}
+
+
+def _items(value: Any) -> set[str]:
+    if isinstance(value, dict):
+        return {f"{key}={item.strip()}" for key, item in value.items()}
+    if isinstance(value, list):
+        return {item.strip() for item in value}
+    return set() if value is None or value is False else {"yes" if value is True else str(value)}
+
+
 def fit_document(fit: Fit) -> Document:
-    return {
-        "outcome": fit.outcome,
-        "group": None if fit.group is None else dict(fit.group),
-        "n": fit.n,
-        "parameters": fit.parameters,
-        "cluster_parameters": fit.cluster_parameters,
-        "df": fit.df,
-        "dropped_rows": _record(fit.dropped_rows),
-        "missing_by_column": dict(fit.missing_by_column),
-        "dropped_controls": list(fit.dropped_controls),
-        "dropped_reasons": dict(fit.dropped_controls),
-        "treatments": _records(fit.treatments),
-        "controls": _records(fit.controls),
-        "absorbed": _records(fit.absorbed),
-        "se_type": fit.se_type,
-        "clusters": dict(fit.clusters),
-        "estimate": _records(fit.estimate),
-        "raw": _records(fit.raw),
-        "ols": _records(fit.ols),
-        "fwl": _records(fit.fwl),
-        "vcov": {term: dict(row) for term, row in fit.vcov.items()},
-        "joint": {"f": fit.joint.f, "p": fit.joint.p},
-        "tests": _records(fit.tests),
-        "first_stage": None if fit.first_stage is None else _records(fit.first_stage),
-        "agree": fit.agree,
-        "difference": fit.difference,
-        "r2": fit.r2,
-        "within_r2": fit.within_r2,
-        "timings": dict(fit.timings),
-        "warnings": [_record(warning) for warning in fit.warnings],
-    }
-
-
-def _record(record: object) -> Document:
-    return dict(vars(record))
-
-
-def _records(records: Mapping[str, object]) -> Document:
-    return {name: _record(record) for name, record in records.items()}
+    first = dict.fromkeys(("outcome", "group", "estimate"))
+    dropped = {"dropped_controls": list(fit.dropped_controls), "dropped_reasons": fit.dropped_controls}
+    return first | vars(fit) | dropped
 
 
 def to_json(document: Document) -> str:
@@ -87,14 +66,18 @@ def to_json(document: Document) -> str:
 
 def _dump(node: Any, indent: int | None = None) -> str:
     try:
-        return json.dumps(node, indent=indent, allow_nan=False)
+        return json.dumps(node, indent=indent, allow_nan=False, default=_opened)
     except ValueError:
         return json.dumps(_finite(node), indent=indent, allow_nan=False)
 
 
+def _opened(node: Any) -> Document:
+    return dict(node) if isinstance(node, Mapping) else vars(node)
+
+
 def _finite(node: Any) -> Any:
-    if isinstance(node, dict):
-        return {key: _finite(value) for key, value in node.items()}
+    if isinstance(node, Mapping) or is_dataclass(node):
+        return {key: _finite(value) for key, value in _opened(node).items()}
     if isinstance(node, list | tuple):
         return [_finite(value) for value in node]
     return None if isinstance(node, float) and not math.isfinite(node) else node

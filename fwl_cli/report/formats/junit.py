@@ -40,6 +40,8 @@ def _suite(judgement: Judgement) -> Element:
         case = SubElement(suite, "testcase", classname=name, name=f"error {number}")
         message = plain(fault.message)
         SubElement(case, "error", message=message, type=f"exit {fault.exit_code}").text = message
+    if judgement.notes:
+        SubElement(suite, "system-out").text = "\n".join(map(plain, judgement.notes))
     if judgement.warnings:
         SubElement(suite, "system-err").text = "\n".join(map(plain, judgement.warnings))
     return suite

@@ -10,9 +10,14 @@ _ROWS_A_PAGE = 40  # A tabular cannot break across pages.
 _FIGURE = re.compile(r"(?<![^ (])(<?-?\d+(?:\.\d+)?)(?:e([+-]\d+))?(\**)(?![^ )])")
 
 
-def to_latex(blocks: Sequence[Block]) -> str:
+def to_latex(blocks: Sequence[Block], caption: str | None = None) -> str:
     parts = ["\n\n".join(_tabulars(block)) if isinstance(block, Grid) else _prose(block) for block in blocks if block]
-    return "% Needs \\usepackage{booktabs}\n" + "\n\n\\smallskip\n".join(parts) + "\n"
+    body = "\n\n\\smallskip\n".join(parts)
+    if caption:
+        body = "\n".join(
+            [r"\begin{table}[htbp]\centering", rf"\caption{{{escape.latex(caption)}}}", body, r"\end{table}"]
+        )
+    return f"% Needs \\usepackage{{booktabs}}\n{body}\n"
 
 
 def _prose(lines: Sequence[Line]) -> str:

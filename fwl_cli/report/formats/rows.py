@@ -21,13 +21,17 @@ COLUMNS: dict[str, type] = {
     **{"n": int, "parameters": int, "df": int, "se_type": str, "clusters": int},
     **{"joint_f": float, "joint_p": float, "agree": bool, "r2": float, "within_r2": float},
     **{"filtered": int, "missing": int, "zero_weight": int, "singleton": int, "dropped_share": float},
-    "warnings": str,
+    **{"warnings": str, "term_df": float, "outcome_mean": float},
 }
-"""The columns that every result has. `--test` and `--by` add theirs after these."""
+"""The columns that every result has."""
+_IN_FIRST_RELEASE = list(COLUMNS).index("term_df")
+BY_TERM = {*TERM_COLUMNS, "term_df"}
 
 
 def column_names(model: Model) -> list[str]:
-    return [*COLUMNS, *_test_names(model), *_group_names(model)]
+    """Newer columns come last, so that scripts may count from the left."""
+    names = list(COLUMNS)
+    return [*names[:_IN_FIRST_RELEASE], *_test_names(model), *_group_names(model), *names[_IN_FIRST_RELEASE:]]
 
 
 def _test_names(model: Model) -> list[str]:
@@ -41,10 +45,15 @@ def _group_names(model: Model) -> list[str]:
 
 def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
     shared = dict.fromkeys(COLUMNS) | _fit_figures(model, fit)
-    for term, full in fit.ols.items():
-        raw, stage = fit.raw.get(term), (fit.first_stage or {}).get(term)
-        own = {"term": term, "raw_coef": raw.coef if raw else None, "first_stage_f": stage.f if stage else None}
-        row = shared | vars(fit.fwl.get(term, full)) | own
+    for term in {**fit.estimate, **fit.ols}:
+        answer, raw, stage = (
+            fit.estimate.get(term) or fit.ols[term],
+            fit.raw.get(term),
+            (fit.first_stage or {}).get(term),
+        )
+        row = shared | (vars(fit.fwl[term]) if term in fit.fwl else {}) | vars(answer)
+        row |= {"term": term, "df": fit.df, "term_df": answer.df}
+        row |= {"raw_coef": raw.coef if raw else None, "first_stage_f": stage.f if stage else None}
         yield {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
 
 
@@ -67,6 +76,7 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
         "agree": fit.agree,
         "r2": fit.r2,
         "within_r2": fit.within_r2,
+        "outcome_mean": fit.outcome_mean,
         **vars(dropped),
         "dropped_share": lost / (fit.n + lost),
         "warnings": " ".join(dict.fromkeys(warning.code for warning in fit.warnings)),
@@ -77,6 +87,14 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
 
 def to_csv(result: Result) -> str:
     return csv_text(column_names(result.model), (row for fit in result.fits for row in fit_rows(result.model, fit)))
+
+
+def models_csv(models: Sequence[tuple[str, Result]]) -> str:
+    names = dict.fromkeys(name for _, result in models for name in column_names(result.model))
+    records = (
+        row | {"model": name} for name, result in models for fit in result.fits for row in fit_rows(result.model, fit)
+    )
+    return csv_text(["model", *names], records)
 
 
 def csv_text(names: Sequence[str], records: Iterable[Mapping[str, Value | None]]) -> str:

@@ -1,8 +1,8 @@
 """One fit in full: the estimate without controls, by full OLS and by FWL."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
-from fwl_cli.records.request import Model
+from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Estimate, Fit
 from fwl_cli.report.figures import (
     aligned,
@@ -18,6 +18,7 @@ from fwl_cli.report.figures import (
 )
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
+from fwl_cli.report.views.estimates import term_columns, term_grid
 from fwl_cli.report.views.notices import group_label
 
 _MOST_TERMS_IN_FULL = 3
@@ -25,19 +26,41 @@ _ROOM = 49  # What 80 columns leave for the figures, beside the labels, the gaps
 _SHARED_STAGES = {"read": "reading", "sums": "sums", "effects": "levels", "residuals": "residuals"}
 
 
-def comparison(model: Model, fit: Fit) -> list[Block]:
-    blocks: list[Block] = [list(_heading(model, fit))]
-    if len(fit.fwl) <= _MOST_TERMS_IN_FULL:
-        grids = [_methods(model, fit)]
-    else:
-        grids = [_estimates("term (FWL)", fit.fwl, model.level), _methods_by_term(model, fit)]
-    timings = _timings(model, fit, with_totals="time" not in grids[0].header[0].cells)
-    blocks += [*grids, [*_findings(model, fit), *_first_stage(model, fit), *_diagnostics(fit), *timings]]
+def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Block]:
+    """`shared` tells of the work that was done once for all the fits."""
+    is_long = len(fit.fwl) > _MOST_TERMS_IN_FULL
+    grid = _terms(model, fit) if is_long else _methods(model, fit)
+    findings = [*_findings(model, fit), *_first_stage(model, fit), *([] if is_long else _diagnostics(fit))]
+    thin = list(map(Line, phrases.thin_lines([fit], tabled=is_long)))
+    timings = _timings(model, fit, with_totals="time" not in grid.header[0].cells)
+    blocks: list[Block] = [list(_heading(model, fit)), grid, thin, [*findings, timings, *shared]]
     if fit.absorbed:
         blocks.append(_effects(fit))
-    if controls := {term: estimate for term, estimate in fit.ols.items() if term not in fit.fwl}:
-        blocks.append(_estimates("control", controls, model.level))
+    if controls := [term for term in fit.ols if term not in fit.fwl]:
+        blocks.append(term_grid("control", controls, term_columns(fit, controls, model.level)))
     return blocks
+
+
+def agreement(fits: Sequence[Fit], remark: str = "") -> Iterator[Line]:
+    agree, difference = all(fit.agree for fit in fits), max(fit.difference for fit in fits)
+    verdict = ("agree" if agree else "DISAGREE") + (" in every fit" if agree else " in some fits") * (len(fits) > 1)
+    yield Line(f"The methods {verdict} (relative difference {difference:.1g}).{remark}", "good" if agree else "bad")
+    if sharing := [fit for fit in fits if fit.shared_partialling]:
+        scope = f" in {counted(len(sharing), 'fit')}" if len(sharing) < len(fits) else ""
+        gaps = [fit.orthogonality for fit in sharing if fit.orthogonality is not None]
+        check = (
+            f", so the real check is that the residuals are orthogonal to the controls: they are off by {max(gaps):.1g}"
+            if gaps
+            else ""
+        )
+        yield Line(f"They share the partialling out{scope}{check}.")
+
+
+def shared_work(fits: Sequence[Fit]) -> list[Line]:
+    totals = {name: sum(fit.timings.get(stage, 0) for fit in fits) for stage, name in _SHARED_STAGES.items()}
+    times = [f"{name} {duration(seconds)}" for name, seconds in totals.items() if seconds]
+    opening = "Both share" if any(fit.shared_partialling for fit in fits) else "Both share only"
+    return [Line(f"{opening}: {', '.join(times)}.", "quiet")] if times else []
 
 
 def _heading(model: Model, fit: Fit) -> Iterator[Line]:
@@ -89,32 +112,24 @@ def _methods(model: Model, fit: Fit) -> Grid:
     return Grid([Row("method", estimate_header(model.level) + ["time"] * has_times, "strong")], rows)
 
 
-def _estimates(title: str, estimates: Mapping[str, Estimate], level: float) -> Grid:
-    cells = estimate_cells([(estimate, last_place([estimate])) for estimate in estimates.values()])
-    return Grid([Row(title, estimate_header(level), "strong")], list(map(Row, estimates, cells)))
-
-
-def _methods_by_term(model: Model, fit: Fit) -> Grid:
-    def column(values: Mapping[str, float | None]) -> list[str]:
-        return aligned([figure(values.get(term), last_place([each])) for term, each in fit.fwl.items()])
-
-    raw = {term: estimate.coef for term in fit.fwl if (estimate := _raw(model, fit, term))}
-    columns = ({"no controls": column(raw)} if raw else {}) | {
-        _full_name(model): column({term: each.coef for term, each in fit.ols.items()}),
-        "its SE": column({term: each.se for term, each in fit.ols.items()}),
-        "step 3 SE": column({term: each.naive_se for term, each in fit.fwl.items()}),
-        "VIF": [statistic(each.vif) for each in fit.fwl.values()],
-        "partial R²": [share(each.partial_r2) for each in fit.fwl.values()],
-    }
-    return Grid([Row("term", list(columns), "strong")], list(map(Row, fit.fwl, zip(*columns.values(), strict=True))))
+def _terms(model: Model, fit: Fit) -> Grid:
+    """A row for each term. Beside the answer is the full regression where that differs, or else the raw estimate."""
+    terms = list(fit.estimate or fit.fwl)
+    columns = term_columns(fit, terms, model.level)
+    name, others = (_full_name(model), fit.ols) if not fit.agree else ("no controls", fit.raw)
+    if not fit.agree or (_raw(model, fit, terms[0]) and not fit.thin):
+        places = {term: last_place([phrases.answer(fit, term)]) for term in terms}
+        columns[name] = aligned([figure(others[term].coef if term in others else None, places[term]) for term in terms])
+    return term_grid("term", terms, columns)
 
 
 def _findings(model: Model, fit: Fit) -> Iterator[Line]:
-    verdict = f"The methods {'agree' if fit.agree else 'DISAGREE'} (relative difference {fit.difference:.1g})."
     flipped = [term for term, each in fit.fwl.items() if (raw := _raw(model, fit, term)) and raw.coef * each.coef < 0]
-    if flipped:
-        verdict += f" The controls reverse the sign{f' of {phrases.listed(flipped)}' if len(fit.fwl) > 1 else ''}."
-    yield Line(verdict, "good" if fit.agree else "bad")
+    # With a moderator, a coefficient is the effect where that is zero, and the raw one answers another question.
+    treated = union(model.treat)
+    is_moderated = any(len(term) > 1 and set(term) & set(treated) for term in model.treat + model.controls)
+    which = f" of {phrases.listed(flipped)}" if len(fit.fwl) > 1 else ""
+    yield from agreement([fit], f" The controls reverse the sign{which}." if flipped and not is_moderated else "")
     if len(fit.fwl) > 1:
         yield Line(f"Joint test of the {len(fit.fwl):,} terms: {phrases.wald(fit.joint, fit.df)}")
     for pattern, test in fit.tests.items():
@@ -134,9 +149,6 @@ def _first_stage(model: Model, fit: Fit) -> Iterator[Line]:
 
 def _diagnostics(fit: Fit) -> Iterator[Line]:
     naive = "SE" if fit.se_type == "iid" else "classical SE"
-    if len(fit.fwl) > _MOST_TERMS_IN_FULL:
-        yield Line("'step 3 SE' is the classical SE that step 3 alone would report.")
-        return
     for term, each in fit.fwl.items():
         figures = {
             f"VIF {statistic(each.vif)}": each.vif,
@@ -147,13 +159,11 @@ def _diagnostics(fit: Fit) -> Iterator[Line]:
             yield Line(f"{term}: {text}" if len(fit.fwl) > 1 else text)
 
 
-def _timings(model: Model, fit: Fit, with_totals: bool) -> Iterator[Line]:
+def _timings(model: Model, fit: Fit, with_totals: bool) -> Line:
     times = {stage: duration(seconds) for stage, seconds in fit.timings.items()}
     steps = "FWL steps: " + " + ".join(times.get(f"fwl_step{step}", "0 ms") for step in (1, 2, 3)) + "."
     totals = f"Time: {_full_name(model)} {times.get('ols')}, FWL {times.get('fwl')}. " if with_totals else ""
-    yield Line(totals + steps, "quiet")
-    if shared := [f"{name} {times[stage]}" for stage, name in _SHARED_STAGES.items() if fit.timings.get(stage)]:
-        yield Line(f"Both share: {', '.join(shared)}.", "quiet")
+    return Line(totals + steps, "quiet")
 
 
 def _effects(fit: Fit) -> Grid:

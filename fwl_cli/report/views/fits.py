@@ -1,9 +1,12 @@
 """Which layout suits a result."""
 
 from fwl_cli.records.result import Result
-from fwl_cli.report.layout import Block
-from fwl_cli.report.views.comparison import comparison
-from fwl_cli.report.views.overview import overview
+from fwl_cli.report.layout import Block, Line
+from fwl_cli.report.views import phrases
+from fwl_cli.report.views.comparison import agreement, comparison, shared_work
+from fwl_cli.report.views.estimates import term_columns, term_grid
+from fwl_cli.report.views.notices import fit_label, note_lines
+from fwl_cli.report.views.overview import estimates_by_fit, overview
 from fwl_cli.report.views.side_by_side import Style, side_by_side
 
 _MOST_FITS_IN_FULL = 3
@@ -11,9 +14,31 @@ _MOST_COLUMNS = 6
 
 
 def for_reading(result: Result) -> list[Block]:
-    if len(result.fits) > _MOST_FITS_IN_FULL:
-        return overview(result)
-    return [block for fit in result.fits for block in comparison(result.model, fit)]
+    fits = result.fits
+    if not fits:
+        return []
+    if len(fits) > _MOST_FITS_IN_FULL:
+        blocks = overview(result)
+    else:
+        shared = shared_work(fits)
+        blocks = [block for fit in fits for block in comparison(result.model, fit, shared if fit is fits[-1] else ())]
+    return [*blocks, [Line(f"Note: {line}") for line in note_lines(result)]]
+
+
+def in_brief(result: Result) -> list[Block]:
+    """The answer, and only what it would be misread without."""
+    model, fits = result.model, result.fits
+    if not fits:
+        return []
+    lines = [Line(text) for text in phrases.thin_lines(fits, tabled=True)]
+    for fit in fits:
+        place = f"{label}: " if (label := fit_label(result, fit)) else ""
+        lines += [Line(f"{place}Joint test of {key}: {phrases.wald(test, fit.df)}") for key, test in fit.tests.items()]
+    lines += () if all(fit.agree for fit in fits) else agreement(fits)
+    if len(model.y) > 1 or model.by:
+        return [estimates_by_fit(result), lines]
+    terms = list({**fits[0].estimate, **fits[0].ols})
+    return [term_grid("term", terms, term_columns(fits[0], terms, model.level)), lines]
 
 
 def for_paper(result: Result) -> list[Block]:

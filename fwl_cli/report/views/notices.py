@@ -1,4 +1,4 @@
-"""The warnings and failures of a result, each said once however many fits share it."""
+"""The notes, warnings and failures of a result, each said once however many fits share it."""
 
 from collections.abc import Mapping
 
@@ -26,6 +26,10 @@ def fit_label(result: Result, fit: Fit | Failure) -> str:
 def subject_label(fit: Fit, term: str | None = None) -> str:
     """Such as 'wage on union, year=1990'."""
     return ", ".join(filter(None, [f"{fit.outcome} on {term}" if term else fit.outcome, group_label(fit.group)]))
+
+
+def note_lines(*results: Result) -> list[str]:
+    return list(dict.fromkeys(note.message for result in results for note in result.notes))
 
 
 def warning_lines(result: Result) -> list[str]:

@@ -3,31 +3,34 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fwl_cli.records.result import Estimate, Fit, Result
-from fwl_cli.report.figures import (
-    counted,
-    estimate_cells,
-    estimate_header,
-    last_place,
-    p_value,
-    percent,
-    share,
-    statistic,
-)
+from fwl_cli.records.result import Estimate, Fit, Result, WaldTest
+from fwl_cli.report.figures import counted, last_place, p_value, percent, share, statistic
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
+from fwl_cli.report.views.comparison import agreement, shared_work
+from fwl_cli.report.views.estimates import estimate_columns
 from fwl_cli.report.views.notices import fit_label, value_text
+
+_MOST_TESTS = 3
 
 
 def overview(result: Result) -> list[Block]:
-    blocks: list[Block] = [list(_heading(result)), _estimates(result)]
-    if details := _details(result):
-        blocks.append(details)
-    agree = all(fit.agree for fit in result.fits)
-    difference = max(fit.difference for fit in result.fits)
-    verdict = "agree in every fit" if agree else "DISAGREE in some fits"
-    text = f"The figures are FWL's. The methods {verdict} (relative difference {difference:.1g})."
-    return [*blocks, [Line(text, "good" if agree else "bad")]]
+    fits = result.fits
+    tests = dict.fromkeys(
+        f"{fit_label(result, fit)}: the {name} test has {phrases.wald(test, fit.df)}."
+        for fit in fits
+        for name, test in _tests(fit).items()
+        if test.p is None and test.thin
+    )
+    cautions = [*phrases.thin_lines(fits, tabled=True), *list(tests)[:_MOST_TESTS]]
+    closing = [*agreement(fits), *shared_work(fits)]
+    return [
+        list(_heading(result)),
+        estimates_by_fit(result),
+        list(map(Line, cautions)),
+        _details(result) or [],
+        closing,
+    ]
 
 
 def _heading(result: Result) -> Iterator[Line]:
@@ -55,18 +58,21 @@ def _heading(result: Result) -> Iterator[Line]:
     yield from map(Line, phrases.dropped_terms(fits))
 
 
-def _estimates(result: Result) -> Grid:
+def estimates_by_fit(result: Result) -> Grid:
     model = result.model
     sections: defaultdict[tuple[bool, str, str], list[Fit]] = defaultdict(list)
     for fit in result.fits:
-        for term in fit.ols:
-            sections[term not in fit.fwl, fit.outcome if model.by else "", term].append(fit)
+        for term in {**fit.estimate, **fit.ols}:
+            sections[term not in fit.estimate and term not in fit.fwl, fit.outcome if model.by else "", term].append(
+                fit
+            )
     ordered = sorted(sections.items(), key=lambda section: section[0][0])
-    estimates: list[tuple[Estimate, int]] = []
+    entries: list[tuple[Fit, str, int]] = []
     for (_, _, term), fits in ordered:
-        own = [fit.fwl.get(term) or fit.ols[term] for fit in fits]
-        estimates += zip(own, _places(own, share_a_unit=bool(model.by)), strict=True)
-    cells = iter(estimate_cells(estimates))
+        places = _places([phrases.answer(fit, term) for fit in fits], share_a_unit=bool(model.by))
+        entries += [(fit, term, place) for fit, place in zip(fits, places, strict=True)]
+    columns = estimate_columns(entries, model.level)
+    cells = zip(*columns.values(), strict=True)
     is_headed = len(sections) > 1 or list(result.fits[0].fwl) != list(result.fits[0].treatments)
     rows = []
     for (is_control, outcome, term), fits in ordered:
@@ -74,7 +80,7 @@ def _estimates(result: Result) -> Grid:
             heading = f"{outcome} on {term}" if outcome else term
             rows.append(Row(heading + (" (control)" if is_control else ""), tone="strong"))
         rows += [Row(_label(fit), [*next(cells), f"{fit.n:,}"]) for fit in fits]
-    return Grid([Row(", ".join(model.by) or "outcome", [*estimate_header(model.level), "n"], "strong")], rows)
+    return Grid([Row(", ".join(model.by) or "outcome", [*columns, "n"], "strong")], rows)
 
 
 def _places(estimates: Sequence[Estimate], share_a_unit: bool) -> list[int]:
@@ -99,9 +105,12 @@ def _details(result: Result) -> Grid | None:
     return Grid([Row("fit", header, "strong")], rows) if header else None
 
 
+def _tests(fit: Fit) -> dict[str, WaldTest]:
+    return ({"joint": fit.joint} if len(fit.fwl) > 1 else {}) | {f"'{key}'": test for key, test in fit.tests.items()}
+
+
 def _detail_cells(fit: Fit, level: float) -> Iterator[tuple[str, str]]:
-    tests = ({"joint": fit.joint} if len(fit.fwl) > 1 else {}) | {f"'{key}'": test for key, test in fit.tests.items()}
-    for name, test in tests.items():
+    for name, test in _tests(fit).items():
         yield f"{name} F", statistic(test.f)
         yield f"{name} p", p_value(test.p)
     for term, stage in (fit.first_stage or {}).items():

@@ -1,11 +1,12 @@
 """A fit's model, sample and errors in words, for every layout."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from fwl_cli.records.request import Model, Term, term_name
-from fwl_cli.records.result import ColumnUse, FirstStage, Fit, WaldTest
-from fwl_cli.report.figures import counted, figure, p_value, statistic
+from fwl_cli.records.result import ColumnUse, Estimate, FirstStage, Fit, WaldTest
+from fwl_cli.report.figures import counted, degrees, figure, p_value, statistic
+from fwl_cli.report.views.notices import subject_label
 
 _MOST_NAMES = 8
 
@@ -127,10 +128,57 @@ def extra_df(model: Model) -> str:
 
 
 def wald(test: WaldTest, df: int) -> str:
+    if test.p is None and test.thin:
+        return f"no p-value, as too few clusters or rows carry {listed(test.thin)}. Join thin periods or levels"
     if test.f is None:
         return "undefined, as their variance matrix is singular"
-    p = p_value(test.p)
-    return f"F({len(test.terms)}, {df}) = {statistic(test.f)}, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}"
+    if test.thin:  # Its p is not that of F on the degrees of freedom that would stand beside it.
+        return f"F = {statistic(test.f)}, {_p(test.p)} on {degrees(test.df)} df, as few clusters or rows carry {listed(test.thin)}"
+    return f"F({len(test.terms)}, {df}) = {statistic(test.f)}, {_p(test.p)}"
+
+
+def _p(value: float | None) -> str:
+    text = p_value(value)
+    return f"p < {text[1:]}" if text[0] == "<" else f"p = {text}"
+
+
+def answer(fit: Fit, term: str) -> Estimate:
+    """The full regression's, for a control."""
+    return fit.estimate.get(term) or fit.ols[term]
+
+
+def thin_lines(
+    fits: Sequence[Fit], label: Callable[[Fit, str], str] | None = None, *, tabled: bool = False
+) -> list[str]:
+    """Why terms have fewer degrees of freedom than their fit. Where `tabled`, the figures have columns of their own."""
+    lone, few = [], []
+    for fit in fits:
+        for term, thin in fit.thin.items():
+            name = label(fit, term) if label else subject_label(fit, term) if len(fits) > 1 else term
+            if (df := answer(fit, term).df) is None:
+                lone.append(
+                    f"{name} rests on {thin.rests_on or 'one cluster or row'}, so it has no p-value or interval."
+                )
+            else:
+                carriers = "rows" if thin.unit == "rows" else f"clusters of {thin.unit}"
+                few.append(
+                    f"{name} is carried by about {thin.effective:.1f} {carriers}, so its p and interval use "
+                    f"{degrees(df)} df. On the conventional {fit.df:,} df, {_p(thin.conventional_p)}."
+                )
+    if few and tabled:
+        few = [
+            "Where few clusters or rows carry a term, its p and interval use its own df. 'usual p' is the conventional one."
+        ]
+    return [*_first(lone, "without a p-value"), *_first(few, "on fewer df")]
+
+
+def _first(lines: list[str], kind: str) -> list[str]:
+    if len(lines) <= _MOST_NAMES:
+        return lines
+    return [
+        *lines[: _MOST_NAMES - 1],
+        f"{len(lines) - _MOST_NAMES + 1:,} more are {kind}; see 'thin' in --format json.",
+    ]
 
 
 def anderson_rubin(stage: FirstStage, place: int) -> str:

@@ -1,11 +1,12 @@
 """Fits in columns, as a paper sets them: each SE under its coefficient, and the specification below."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from fwl_cli.records.request import Model, term_name
+from fwl_cli.records.request import Model, term_name, union
 from fwl_cli.records.result import Estimate, Fit
-from fwl_cli.report.figures import figure, last_place, p_value, percent, share, statistic
+from fwl_cli.report.figures import figure, last_place, p_value, percent, share, significant, statistic
+from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.notices import group_label
@@ -18,10 +19,13 @@ Column = tuple[Model, Fit]
 
 @dataclass(frozen=True)
 class Style:
-    labels: Sequence[str] = ()  # one for each column; by default (1), (2), ...
+    labels: Sequence[str] = ()  # one for each column; where empty, (1), (2), ...
     names: Mapping[str, str] = field(default_factory=dict)
     decimals: int | None = None  # by default, three digits of the smallest SE of a term
     stars: bool = False
+    mean: bool = False
+    terms: Sequence[str] = ()  # those to show; by default all
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # controls that share a row, by its label
 
     def name(self, original: str) -> str:
         return self.names.get(original, original)
@@ -29,17 +33,29 @@ class Style:
 
 def side_by_side(columns: Sequence[Column], style: Style) -> list[Block]:
     fits = [fit for _, fit in columns]
-    header = [
-        Row("", style.labels or [f"({number})" for number in range(1, len(fits) + 1)], "strong"),
-        Row("", [style.name(fit.outcome) for fit in fits], "strong"),
-    ]
+    labels = [label or f"({number})" for number, label in enumerate(style.labels or [""] * len(fits), 1)]
+    header = [Row("", labels, "strong"), Row("", [style.name(fit.outcome) for fit in fits], "strong")]
     if any(fit.group for fit in fits):
         header.append(Row("", [style.name(group_label(fit.group)) for fit in fits]))
-    footer = [*_specification(columns, style), *_statistics(columns, style)]
+    terms = style.terms or shown_terms(columns)
+    specification = list(_specification(columns, style))
+    specification += _distinctions(columns, terms, specification)
     note = "Standard errors in parentheses."
     if style.stars:
         note += " " + ", ".join(f"{'*' * count} p < {level:.2f}" for count, level in enumerate(_STARS, 1)) + "."
-    return [Grid(header, list(_coefficients(fits, style)), footer, "centre"), [Line(note, "quiet")]]
+    shown = [replace(fit, thin={term: thin for term, thin in fit.thin.items() if term in terms}) for fit in fits]
+    places = {id(fit): f" in {label}" * (len(fits) > 1) for fit, label in zip(shown, labels, strict=True)}
+    notes = [note, *phrases.thin_lines(shown, lambda fit, term: style.name(term) + places[id(fit)])]
+    for fit in shown:
+        thin = {pattern: test for pattern, test in fit.tests.items() if test.thin}
+        notes += [f"Joint test of {key}{places[id(fit)]}: {phrases.wald(test, fit.df)}." for key, test in thin.items()]
+    body, footer = list(_coefficients(fits, terms, style)), [*specification, *_statistics(columns, style)]
+    return [Grid(header, body, footer, "centre"), [Line(text, "quiet") for text in notes]]
+
+
+def shown_terms(columns: Sequence[Column]) -> list[str]:
+    """The treatments, then any controls."""
+    return list(union([*(fit.estimate for _, fit in columns), *(fit.ols for _, fit in columns)]))
 
 
 def shown_names(columns: Sequence[Column]) -> set[str]:
@@ -49,16 +65,16 @@ def shown_names(columns: Sequence[Column]) -> set[str]:
         for model, fit in columns
         for name in (
             *(fit.outcome, group_label(fit.group), model.weight_column or ""),
-            *(*fit.ols, *fit.controls, *fit.absorbed, *fit.clusters),
+            *(*fit.estimate, *fit.ols, *fit.controls, *fit.absorbed, *fit.clusters),
             *map(term_name, model.instruments),
         )
         if name
     }
 
 
-def _coefficients(fits: Sequence[Fit], style: Style) -> Iterator[Row]:
-    for term in dict.fromkeys([term for fit in fits for term in fit.fwl] + [term for fit in fits for term in fit.ols]):
-        estimates = [fit.fwl.get(term) or fit.ols.get(term) for fit in fits]
+def _coefficients(fits: Sequence[Fit], terms: Sequence[str], style: Style) -> Iterator[Row]:
+    for term in terms:
+        estimates = [fit.estimate.get(term) or fit.ols.get(term) for fit in fits]
         cells = [_coefficient(each, _place(each, estimates, style), style) if each else ("", "") for each in estimates]
         yield Row(style.name(term), [coef for coef, _ in cells])
         yield Row("", [se for _, se in cells])
@@ -101,26 +117,51 @@ def _specification(columns: Sequence[Column], style: Style) -> Iterator[Row]:
     yield from row("Clusters", lambda _, fit: "; ".join(f"{count:,}" for count in fit.clusters.values()))
 
 
+def _distinctions(columns: Sequence[Column], terms: Sequence[str], rows: Sequence[Row]) -> Iterator[Row]:
+    """A row for each option in which two models differ that would otherwise read the same."""
+    choices = [model_choices(model) for model, _ in columns]
+    alike: dict[Hashable, dict[str, set[str]]] = {}
+    telling = set()
+    for index, ((_, fit), own) in enumerate(zip(columns, choices, strict=True)):
+        present = [term in fit.estimate or term in fit.ols for term in terms]
+        first = alike.setdefault(
+            (fit.outcome, group_label(fit.group), *present, *(row.cells[index] for row in rows)), own
+        )
+        telling |= {name for name in own if own[name] != first[name] and name != "y"}
+    for name in sorted(telling):
+        common = set.intersection(*(own[name] for own in choices))
+        cells = ["; ".join(sorted(own[name] - common)) or ("no more" if common else "none") for own in choices]
+        yield Row(name.replace("_", " ").capitalize(), cells)
+
+
 def _controls(fits: Sequence[Fit], style: Style) -> Iterator[Row]:
     """A row for each control where they are few, and otherwise one for each set that enters and leaves together."""
-    sets: dict[tuple[bool, ...], list[str]] = {}
-    for name in dict.fromkeys(name for fit in fits for name in fit.controls):
-        sets.setdefault(tuple(name in fit.controls for fit in fits), []).append(style.name(name))
+    for label, members in style.groups.items():
+        counts = [sum(name in fit.controls for name in members) for fit in fits]
+        yield Row(label, [{0: "no", len(members): "yes"}.get(count, f"{count} of {len(members)}") for count in counts])
+    sets: dict[tuple[str, ...], list[str]] = {}
+    grouped = set(union(style.groups.values()))
+    for name in union(fit.controls for fit in fits):
+        kinds = [fit.controls[name].kind if name in fit.controls else "no" for fit in fits]
+        is_alike = len({*kinds, "no"}) == 2
+        if name not in grouped:
+            sets.setdefault(tuple("yes" if is_alike and kind != "no" else kind for kind in kinds), []).append(
+                style.name(name)
+            )
     is_few = sum(map(len, sets.values())) <= _MOST_CONTROL_ROWS
-    for pattern, names in sets.items():
-        cells = ["yes" if is_in else "no" for is_in in pattern]
+    for cells, names in sets.items():
         if is_few or len(names) == 1:
             yield from (Row(f"Control: {name}", cells) for name in names)
         else:
             yield Row(f"{len(names)} controls: {phrases.listed(names, 3)}", cells)
-    if not sets:
+    if not sets and not grouped:
         yield Row("Controls", ["no"] * len(fits))
 
 
 def _statistics(columns: Sequence[Column], style: Style) -> Iterator[Row]:
     cells = [dict(_figures(model, fit, style)) for model, fit in columns]
     labels = dict.fromkeys(label for column in cells for label in column)
-    for label in sorted(labels, key=lambda label: label in ("N", "R²", "Within R²")):
+    for label in sorted(labels, key=lambda label: label in ("Outcome mean", "N", "R²", "Within R²")):
         yield Row(label, [column.get(label, "") for column in cells])
 
 
@@ -132,6 +173,9 @@ def _figures(model: Model, fit: Fit, style: Style) -> Iterator[tuple[str, str]]:
             yield f"Anderson–Rubin {percent(model.level)}", phrases.anderson_rubin(stage, place)
     for pattern, test in fit.tests.items():
         yield f"Joint p, {pattern}", p_value(test.p)
+    if style.mean:
+        mean = fit.outcome_mean
+        yield "Outcome mean", significant(mean, 4) if style.decimals is None else figure(mean, -style.decimals)
     yield "N", f"{fit.n:,}"
     for label, value in (("R²", fit.r2), ("Within R²", fit.within_r2)):
         if value is not None:

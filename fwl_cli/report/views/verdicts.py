@@ -31,6 +31,7 @@ class Judgement:
     verdicts: Sequence[Verdict] = ()
     faults: Sequence[Fault] = ()
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
     seconds: float = 0.0
 
     @property
@@ -55,6 +56,7 @@ def _lines(judgement: Judgement) -> Iterator[Line]:
         yield Line(f"pass  {text}") if each.passed else Line(f"FAIL  {text}", "bad")
     for fault in judgement.faults:
         yield Line(f"ERROR {fault.message}", "bad")
+    yield from (Line(f"note  {note}", "quiet") for note in judgement.notes)
 
 
 def verdict_tables(judgements: Sequence[Judgement]) -> list[Block]:
@@ -74,6 +76,7 @@ def verdict_tables(judgements: Sequence[Judgement]) -> list[Block]:
             blocks.append(Grid([Row("result", ["estimate", "expectation", "actual"])], rows, flush="left"))
         blocks.append([Line(f"Error: {fault.message}") for fault in judgement.faults])
         blocks.append([Line(f"Warning: {warning}") for warning in judgement.warnings])
+        blocks.append([Line(f"Note: {note}") for note in judgement.notes])
     return blocks
 
 
@@ -103,6 +106,7 @@ def verdict_document(judgements: Sequence[Judgement]) -> Document:
             "verdicts": [vars(verdict) for verdict in judgement.verdicts],
             "errors": [fault.message for fault in judgement.faults],
             "warnings": judgement.warnings,
+            "notes": judgement.notes,
         }
         for judgement in judgements
     ]
