@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-from fwl_cli.cli.app import build_app
+from fwl_cli.cli.app import COMMANDS, fwl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,7 +49,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_command_and_option_is_documented():
     manual = "\n".join(page.read_text("utf-8") for page in PAGES)
-    for name, command in typer.main.get_command(build_app()).commands.items():
+    for name in COMMANDS:
+        command = fwl.get_command(None, name)
         assert f"fwl {name}" in manual
         for options in (param.opts for param in command.params if param.opts[0].startswith("-")):
             assert any(re.search(rf"{option}\b", manual) for option in options), (name, options)

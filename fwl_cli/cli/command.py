@@ -120,5 +120,11 @@ def _help_row(param: Any) -> tuple[str, str]:
     flags = ", ".join(sorted(param.opts, key=len))
     if param.is_flag:
         return flags, param.help
-    note = " Required." if param.required else f" Default: {param.default}." if param.default else ""
+    note = (
+        " Required."
+        if param.required
+        else f" Default: {param.default}."
+        if param.default not in (None, "", "-", 0, ())
+        else ""
+    )
     return f"{flags} {param.metavar}", param.help + note

@@ -111,14 +111,16 @@ def command(function: Function, shared: Collection[str] = (), required: Collecti
 
     def call(**values: Any) -> None:
         given = {name: value for name, value in values.items() if value not in (None, ())}
-        records = {name: each.annotation for name, each in signature.items() if is_dataclass(each.annotation)}
+        records: dict[str, Any] = {
+            name: each.annotation for name, each in signature.items() if is_dataclass(each.annotation)
+        }
         function(**{name: build(records[name], given) if name in records else values[name] for name in signature})
 
     params = [*common[:first], *_own(function), *common[first:]]
     return Command(function.__name__, callback=call, params=params, help=function.__doc__)
 
 
-def _own(function: Callable[..., Any]) -> Iterator[click.Parameter]:
+def _own(function: Any) -> Iterator[click.Parameter]:
     for name, each in inspect.signature(function).parameters.items():
         if get_origin(each.annotation) is Annotated:
             option = get_args(each.annotation)[1]

@@ -3,13 +3,14 @@ from dataclasses import replace
 import pytest
 
 from fwl_cli.analyses.check.baseline import Baseline, judge_baseline
+from fwl_cli.analyses.check.criteria import Criteria
 from fwl_cli.errors import InputError
 from fwl_cli.records.result import ColumnUse, Failure
 from tests.report.records import make_fit, make_result
 
 
 def failed(then, now, max_drift=3, max_change=None):
-    verdicts = list(judge_baseline(Baseline("old.json", then, max_drift, max_change), now))
+    verdicts = list(judge_baseline(Baseline(then, Criteria((), "old.json", max_drift, max_change)), now))
     assert verdicts
     return [(each.subject, each.actual) for each in verdicts if not each.passed]
 

@@ -3,7 +3,7 @@ import glob
 import pytest
 
 from fwl_cli.analyses.check.check_file import read_checks
-from fwl_cli.analyses.check.checks import Check, Criteria
+from fwl_cli.analyses.check.criteria import Check, Criteria
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading, Request
 
@@ -63,11 +63,11 @@ def test_the_folders_own_name_is_no_glob(tmp_path):
     [
         ('control = "z"', "Unknown key 'control'. Did you mean 'controls'?"),
         ('format = "json"', "Unknown key 'format'"),
-        ('no-intercept = "false"', "true or false"),
-        ("lags = true", "whole number"),
-        ("na = [-99.50]", "quotes"),
+        ('no-intercept = "false"', "'no-intercept': Expected `bool`"),
+        ("lags = true", "'lags': Expected `int`"),
+        ("na = [-99.50]", "Expected `str`"),
         ('data = "e.csv"', "Did you mean 'file'?"),
-        ("reference = {arm = true}", "quotes"),
+        ("reference = {arm = true}", "Expected `str`"),
         ('weights = ["a", "b"]', "weights"),
         ('se = "robust"', "hc1"),
         ('memory = "lots"', "2G"),

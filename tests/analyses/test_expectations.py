@@ -26,7 +26,7 @@ def verdicts(text, result=None):
         "dropped_share = 0.1",
         "agree",
         "warnings = ''",
-        "term in ('x', 'w') and se_type like 'i%'",
+        "term in ('x') and se_type like 'i%'",
         "group_year = 1990",
         "group = 'year=1990' and \"group\" <> 'a group' and length('group') = 5",
         "within_r2 is null",

@@ -4,9 +4,9 @@ import errno
 from dataclasses import fields
 
 import pytest
-import typer
 
-from fwl_cli.cli.app import COMMANDS, build_app
+from fwl_cli.cli.app import COMMANDS
+from fwl_cli.cli.commands.fit import fit
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.records.request import Reading, Request
 from tests.report.records import make_result
@@ -18,7 +18,7 @@ MODEL = ["fit", "d.csv", "--y", "y", "--treat", "x"]
 def requested(fwl, monkeypatch):
     def parse(*args):
         seen = []
-        monkeypatch.setattr("fwl_cli.pipeline.run", lambda request, progress: seen.append(request) or make_result())
+        monkeypatch.setattr("fwl_cli.pipeline.run_many", lambda requests, _: seen.extend(requests) or [make_result()])
         run = fwl(*args)
         assert run.code == 0, run.err
         return seen[0]
@@ -72,6 +72,7 @@ def test_memory_sizes(requested, text, size):
         (["fit", "--y", "y", "--treat", "x", "d.csv"], "before the options"),
         (["fit", "a.csv", "b.csv", *MODEL[2:]], "quotes"),
         (["fit", "d.csv", "--y", "y"], "--treat"),
+        (["explain", "d.csv", "--y", "y"], "--treat"),
         (["fit", "d.csv", "-y", "y"], "No such option"),
         (["fti"], "fit"),
         ([], "Usage"),
@@ -103,14 +104,14 @@ def test_every_exception_has_an_exit_code(monkeypatch, capsys, error, code, ment
         raise error
 
     monkeypatch.delenv("FWL_DEBUG", raising=False)
-    monkeypatch.setattr("fwl_cli.pipeline.run", fail)
+    monkeypatch.setattr("fwl_cli.pipeline.run_many", fail)
     assert run(MODEL) == code
     out, err = capsys.readouterr()
     assert out == "" and mention in err and bool(err) == bool(mention)
 
 
 def test_every_field_of_a_request_has_an_option():
-    declared = {param.name for param in typer.main.get_command(build_app()).commands["fit"].params}
+    declared = {param.name for param in fit.params}
     assert {field.name for field in (*fields(Request), *fields(Reading))} - declared == {"reading"}
 
 
@@ -121,6 +122,6 @@ def test_help_has_examples_and_fits_80_columns(fwl, command):
     assert max(map(len, run.out.splitlines())) <= 80
 
 
-@pytest.mark.parametrize(("command", "usage"), [("fit", "FILE"), ("check", "[FILE]"), ("table", "RESULT...")])
+@pytest.mark.parametrize(("command", "usage"), [("plot", "FILE"), ("check", "[FILE]"), ("table", "RESULT...")])
 def test_the_usage_line_puts_the_file_first(fwl, command, usage):
     assert fwl(command, "--help").out.startswith(f"Usage: fwl {command} {usage} [OPTIONS]\n")

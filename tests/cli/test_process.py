@@ -28,11 +28,11 @@ def imported(fwl_process, *args):
 
 
 def test_help_imports_nothing_heavy(fwl_process):
-    assert not imported(fwl_process, "--help") & {"polars", "numpy", "rich", "pydantic"}
+    assert not imported(fwl_process, "--help") & {"polars", "numpy", "rich", "msgspec"}
 
 
-def test_json_imports_neither_rich_nor_pydantic(fwl_process, fit):
-    assert not imported(fwl_process, *fit, "--format", "json", "--level", "0.9") & {"rich", "pydantic"}
+def test_json_imports_neither_rich_nor_msgspec(fwl_process, fit):
+    assert not imported(fwl_process, *fit, "--format", "json", "--level", "0.9") & {"rich", "msgspec"}
 
 
 def test_version(fwl):
@@ -43,9 +43,20 @@ def test_version(fwl):
     ("line", "expected"),
     [("fwl fi", "fit"), ("fwl fit d.csv --y a b --clu", "--cluster"), ("fwl fit d.csv --format ma", "markdown")],
 )
-def test_completion(fwl_process, line, expected):
-    shell = {"_FWL_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
-    assert fwl_process(env=os.environ | shell).out.split() == [expected]
+@pytest.mark.parametrize(("script", "prefix"), [("bash_complete", "plain,"), ("complete_bash", "")])  # now, and in 0.1
+def test_completion(fwl_process, line, expected, script, prefix):
+    shell = {"_FWL_COMPLETE": script, "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+    assert fwl_process(env=os.environ | shell).out.split() == [prefix + expected]
+
+
+def test_installed_completion_is_read_by_the_shell_once(fwl, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("shellingham.detect_shell", lambda: ("bash", "/bin/bash"))
+    (start_up := tmp_path / ".bashrc").write_text("mine=kept")
+    assert [fwl("--install-completion").code for _ in range(2)] == [0, 0]
+    assert start_up.read_text().count("source") == 1
+    shell = subprocess.run(["bash", "-c", f"source {start_up}; echo $mine; complete -p fwl"], capture_output=True)
+    assert shell.stdout.startswith(b"kept\ncomplete") and "_FWL_COMPLETE" in fwl("--show-completion").out
 
 
 @pytest.mark.parametrize("buffering", ["", "1"])

@@ -9,7 +9,7 @@ SAVED = Path(__file__).parent / "saved"
 def test_an_old_check_file_passes_against_old_baselines(fwl):
     run = fwl("check", "--config", SAVED / "checks.toml")
     assert run.code == 0, run.out
-    assert run.out.endswith("17 passed, 0 failed\n")
+    assert run.out.endswith("25 passed, 0 failed\n")
 
 
 def test_old_results_make_a_table(fwl):

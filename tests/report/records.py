@@ -11,7 +11,7 @@ AWKWARD += ["价格", "Δβ é ą ж", "[link](x)", "@SUM(A1)", "-- x", "1. y"]
 
 
 def estimate(coef, se):
-    return Estimate(coef, se, coef / se, math.erfc(abs(coef / se) / 2**0.5), coef - 1.96 * se, coef + 1.96 * se)
+    return Estimate(coef, se, coef / se, math.erfc(abs(coef / se) / 2**0.5), coef - 1.96 * se, coef + 1.96 * se, df=338)
 
 
 def make_fit(terms=None, **changes):
@@ -38,6 +38,7 @@ def make_fit(terms=None, **changes):
             term: FwlEstimate(**vars(estimate(coef, se)), naive_se=se * 0.99, vif=3.42, partial_r2=0.279)
             for term, (coef, se) in terms.items()
         },
+        estimate={term: estimate(*figures) for term, figures in terms.items()},
         vcov={a: {b: terms[a][1] ** 2 * (a == b) for b in terms} for a in terms},
         joint=WaldTest(tuple(terms), 130.6, 8.7e-26),
         tests={},

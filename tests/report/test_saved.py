@@ -43,17 +43,17 @@ def test_keys_of_a_later_release_are_passed_over(tmp_path):
         (lambda d: d.update(fits=[]), "no fit"),
         (lambda d: d.update(model=[]), ".model"),
         (lambda d: d["fits"].append(d["fits"][0]), "two fits"),
-        (lambda d: d["fits"][0].pop("n"), ".fits[0].n is missing"),
+        (lambda d: d["fits"][0].pop("n"), "`n` - at `$.fits[0]`"),
         (lambda d: d["fits"][0].update(fwl={}), "lacks a treatment"),
         (lambda d: d["fits"][0].update(se_type="hc9"), "hc9"),
-        (lambda d: d["fits"][0]["fwl"]["x"].update(coef="0.2"), ".fits[0].fwl.x.coef should be a number"),
+        (lambda d: d["fits"][0]["fwl"]["x"].update(coef="0.2"), "`$.fits[0].fwl[...].coef`"),
         (lambda d: d["fits"][0]["fwl"]["x"].update(coef=None), "coef"),
-        (lambda d: d["fits"][0]["fwl"]["x"].update(se=float("inf")), "se should be a number"),
-        (lambda d: d["fits"][0]["fwl"]["x"].update(se=-1), "negative"),
+        (lambda d: d["fits"][0]["fwl"]["x"].update(se=float("inf")), ".se"),
+        (lambda d: d["fits"][0]["estimate"]["x"].update(se=-1), "negative"),
     ],
 )
 def test_a_damaged_result_is_refused(tmp_path, damage, mention):
-    document = result_document(make_result())
+    document = json.loads(to_json(result_document(make_result())))
     damage(document)
     with pytest.raises(InputError) as refusal:
         read_back(tmp_path, json.dumps(document))

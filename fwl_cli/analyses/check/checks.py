@@ -1,10 +1,10 @@
 """Run checks: refuse what is unsound, fit the rest, then judge."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,9 +14,9 @@ from fwl_cli.analyses.check.baseline import Baseline, judge_baseline
 from fwl_cli.analyses.check.criteria import Check, refuse_defects
 from fwl_cli.analyses.check.expectations import Expectation, judge_expectations, parse_expectation
 from fwl_cli.analyses.faults import as_fwl_error
-from fwl_cli.analyses.models import fit_all
 from fwl_cli.data.write.output import check_destination, whole_file
 from fwl_cli.errors import FwlError, InputError, NotEstimableError
+from fwl_cli.pipeline import run_many
 from fwl_cli.records.request import Progress
 from fwl_cli.records.result import Result
 from fwl_cli.report.formats.json_format import result_document, to_json
@@ -47,16 +47,16 @@ def judge(checks: Sequence[Check], progress: Progress | None = None, *, update: 
     plans = [_attempt(partial(_plan, check, update)) for check in checks]
     # The controls' rows are for reading. An expectation is about the treatments.
     requests = [replace(plan.check.request, show_controls=False) for plan in plans if isinstance(plan, _Plan)]
-    results, judgements, fitted = iter(fit_all(requests, progress)), [], []
+    results = _attempt(partial(run_many, requests, progress))
+    each_result = repeat(results) if isinstance(results, FwlError) else iter(results)
+    judgements, fitted = [], []
     for check, plan in zip(checks, plans, strict=True):
-        started = time.perf_counter()
-        found: Judgement | Result | FwlError = plan if isinstance(plan, FwlError) else next(results)
+        found: Judgement | Result | FwlError = plan if isinstance(plan, FwlError) else next(each_result)
         if isinstance(plan, _Plan) and isinstance(found, Result):
             fitted.append((plan, found))
             found = _attempt(partial(_judge, plan, found, update))
-        if not isinstance(found, Judgement):
-            found = Judgement(check.name, faults=[Fault(str(found), getattr(found, "exit_code", 2))])
-        judgements.append(replace(found, seconds=time.perf_counter() - started))
+        faults = [Fault(str(found), found.exit_code)] if isinstance(found, FwlError) else []
+        judgements.append(found if isinstance(found, Judgement) else Judgement(check.name, faults=faults))
     if not update:
         return judgements
     if exit_code(judgements):
@@ -89,7 +89,8 @@ def _judge(plan: _Plan, result: Result, update: bool) -> Judgement:
         verdicts += judge_baseline(plan.baseline, result)
     faults = [Fault(line, NotEstimableError.exit_code) for line in failure_lines(result)]
     notes = [*note_lines(result), *thin_lines(result.fits)]
-    return Judgement(plan.check.name, verdicts, faults, warning_lines(result), notes)
+    seconds = sum(time for fit in result.fits for stage, time in fit.timings.items() if not stage.startswith("fwl_"))
+    return Judgement(plan.check.name, verdicts, faults, warning_lines(result), notes, seconds)
 
 
 def _refuse_update(checks: Sequence[Check]) -> None:

@@ -69,11 +69,11 @@ def _requests(request: Request, config: str | None) -> dict[str, Request]:
 
 
 def _fit(requests: dict[str, Request]) -> Models:
-    from fwl_cli.analyses.models import fit_all
+    from fwl_cli.pipeline import run_many
 
     models = []
     with progress_bar() as progress:
-        for name, found in zip(requests, fit_all(list(requests.values()), progress), strict=True):
+        for name, found in zip(requests, run_many(list(requests.values()), progress), strict=True):
             if isinstance(found, FwlError):
                 raise type(found)(f"{name}: {found}") if name else found
             models.append((name, found))

@@ -114,7 +114,7 @@ def _methods(model: Model, fit: Fit) -> Grid:
 
 def _terms(model: Model, fit: Fit) -> Grid:
     """A row for each term. Beside the answer is the full regression where that differs, or else the raw estimate."""
-    terms = list(fit.estimate or fit.fwl)
+    terms = list(fit.estimate)
     columns = term_columns(fit, terms, model.level)
     name, others = (_full_name(model), fit.ols) if not fit.agree else ("no controls", fit.raw)
     if not fit.agree or (_raw(model, fit, terms[0]) and not fit.thin):

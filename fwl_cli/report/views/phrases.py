@@ -133,7 +133,8 @@ def wald(test: WaldTest, df: int) -> str:
     if test.f is None:
         return "undefined, as their variance matrix is singular"
     if test.thin:  # Its p is not that of F on the degrees of freedom that would stand beside it.
-        return f"F = {statistic(test.f)}, {_p(test.p)} on {degrees(test.df)} df, as few clusters or rows carry {listed(test.thin)}"
+        reason = f"as few clusters or rows carry {listed(test.thin)}"
+        return f"F = {statistic(test.f)}, {_p(test.p)} on {degrees(test.df)} df, {reason}"
     return f"F({len(test.terms)}, {df}) = {statistic(test.f)}, {_p(test.p)}"
 
 
@@ -167,7 +168,8 @@ def thin_lines(
                 )
     if few and tabled:
         few = [
-            "Where few clusters or rows carry a term, its p and interval use its own df. 'usual p' is the conventional one."
+            "Where few clusters or rows carry a term, its p and interval use its own df. "
+            "'usual p' is the conventional one."
         ]
     return [*_first(lone, "without a p-value"), *_first(few, "on fewer df")]
 
