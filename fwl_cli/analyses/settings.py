@@ -1,5 +1,6 @@
 """Named values to a record such as `Request`, whether they come from a command line or a check file."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
@@ -40,4 +41,4 @@ def build(record: type[Record], values: Mapping[str, Any]) -> Record:
     """The record, from those of `values` that are its fields."""
     if record is Request:
         values = {"file": "", **values, "reading": build(Reading, values)}
-    return record(**{name: values[name] for name in record.__annotations__ if name in values})
+    return record(**{name: values[name] for name in inspect.signature(record).parameters if name in values})
