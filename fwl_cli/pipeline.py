@@ -18,6 +18,7 @@ from fwl_cli.data.spec.derived import uses
 from fwl_cli.data.spec.options import check_options
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
+from fwl_cli.methods import Command, method_of
 from fwl_cli.records.request import Allowance, Model, Progress, Request
 from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.regression.fitted import Fitted, largest_footprint
@@ -46,6 +47,7 @@ def run_many(requests: Sequence[Request], progress: Progress | None = None) -> l
     by_input: dict[object, dict[int, Request]] = {}
     for i, request in enumerate(requests):
         try:
+            request = method_of(request).prepare(request, "fit")
             check_options(request, needs_treatment=True)
             mentioned(request)
             by_input.setdefault((request.file, request.reading, request.memory, request.scheduler), {})[i] = request
@@ -62,12 +64,18 @@ def run_many(requests: Sequence[Request], progress: Progress | None = None) -> l
 
 @contextmanager
 def open_run(
-    request: Request, progress: Progress | None = None, *, needs_treatment: bool = True, reserve: int = 0
+    request: Request,
+    progress: Progress | None = None,
+    *,
+    command: Command = "fit",
+    needs_treatment: bool = True,
+    reserve: int = 0,
 ) -> Iterator["Run"]:
     """Read the file once. While this is open, a fitted model can pass over its rows again.
 
     `reserve` is the memory, in bytes, that the caller needs for its own work.
     """
+    request = method_of(request).prepare(request, command)
     check_options(request, needs_treatment=needs_treatment)
     with _open_input([request], progress, reserve) as opened:
         (only,) = opened.read([assign_roles(request, opened.table.columns, opened.table.name)])
@@ -175,11 +183,14 @@ class Run:
         self.table, self.dataset, self.memory = table, pool.dataset, memory
         self.survey = self.dataset
         self.model: Model = pool.view.model
+        self._method = method_of(self.model)
         self._pool, self._clock, self._notes = pool, clock, tuple(table.notes)
 
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
         sets = [self.model.y] if shared else self._pool.outcome_sets()
+        if not shared and not self._method.shares_samples(self.model):
+            sets = [(name,) for name in self.model.y]
         waiting = (pair for pool in self._pools() for pair in pool.each_for(sets))
         while True:
             with self._clock.running():
@@ -215,13 +226,14 @@ class Run:
         return reported(groups.pools(max(stream.room - records, 0)), "groups", len(groups), stream.progress)
 
     def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock) -> Outcome:
+        model = self._method.model_for(self.model, outcomes)
         try:
             with clock.running():
-                sample = draw_sample(pool, outcomes, self.memory)
-            fitted = Fitted(self.model, sample)
+                sample = draw_sample(pool, outcomes, self.memory, model, self._method.optional_columns(model))
+            answer = self._method.fit(model, sample)
         except NotEstimableError as error:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
-        records, cautions = fitted.estimate(), pool.view.reader.cautions
+        records, fitted, cautions = answer.records, answer.fitted, pool.view.reader.cautions
         fits = tuple(
             replace(fit, timings={**fit.timings, "read": clock.collect()}, warnings=(*fit.warnings, *cautions))
             for fit in records

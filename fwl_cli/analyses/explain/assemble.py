@@ -23,7 +23,7 @@ ROUNDED = "The regressors are so nearly collinear that rounding keeps the shifts
 
 
 def explain(request: Request, benchmark: Sequence[str] = (), progress: Progress | None = None) -> Explained:
-    with open_run(request, progress) as run:
+    with open_run(request, progress, command="explain") as run:
         chosen = find_benchmark(benchmark, run) if benchmark else None
         found: dict[int, Mapping[str, Explanation]] = {}
         result = run.result(_explain_each(run, chosen, found))

@@ -36,7 +36,7 @@ def gather(request: Request, marking: Marking, *, estimates: bool = False, progr
             charted.extend((fit, each) for fit in outcome.fits for each in treatments if each not in single)
         return replace(outcome, fitted=None)
 
-    with pipeline.open_run(request, progress, reserve=70 * 2**20) as run:
+    with pipeline.open_run(request, progress, command="plot", reserve=70 * 2**20) as run:
         result = run.result(map(drawn, run.samples()))
     relations.sort(key=lambda relation: result.model.y.index(relation.fit.outcome))
     picture = Picture(result, tuple(relations), tuple(charts_of(result.model, charted)))

@@ -40,7 +40,7 @@ class Written:
 def write_residuals(request: Request, out: str, progress: Progress | None, *, only: bool) -> Written:
     _check_usage(request, out)
     with ExitStack() as scratch:
-        with open_run(request, progress, needs_treatment=False, reserve=100 * 2**20) as run:
+        with open_run(request, progress, command="residualize", needs_treatment=False, reserve=100 * 2**20) as run:
             writer = _Writer(run, out, only=only)
             writer.write(writer.cells(range(0 if only else len(run.table.columns))), out, request.file)
             written = writer.account()

@@ -1,6 +1,6 @@
 """From a pool of rows to the sample of one fit: one mask, and one lookup from the dataset's codes to the sample's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -56,10 +56,13 @@ class DrawnSample(Sample):
         )
 
 
-def draw_sample(pool: Pool, outcomes: tuple[str, ...], memory: Allowance) -> DrawnSample:
-    dataset, model, categories = pool.dataset, pool.view.model, pool.view.reader.categories
+def draw_sample(
+    pool: Pool, outcomes: tuple[str, ...], memory: Allowance, model: Model | None = None, optional: Collection[str] = ()
+) -> DrawnSample:
+    """`model` may use fewer columns than the pool's own. A missing value in an `optional` column drops no row."""
+    dataset, model, categories = pool.dataset, model or pool.view.model, pool.view.reader.categories
     keys = pool.keys(factors_of(model, categories))
-    rule = pool.rule([*outcomes, *model.columns[len(model.y) :]])
+    rule = pool.rule([*outcomes, *(name for name in model.columns[len(model.y) :] if name not in optional)])
     rule = replace(rule, weights=model.weight_column, frequencies=model.freq_weights)
     if pool.whole and rule == Rule() and all(len(factor) == 1 for factor in keys):
         # No row can drop out, so the dataset's counts spare a pass.

@@ -1,6 +1,7 @@
 """One fit in full: the estimate without controls, by full OLS and by FWL."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Estimate, Fit
@@ -19,6 +20,7 @@ from fwl_cli.report.figures import (
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.estimates import term_columns, term_grid
+from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import group_label
 
 _MOST_TERMS_IN_FULL = 3
@@ -33,7 +35,9 @@ def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Bloc
     findings = [*_findings(model, fit), *_first_stage(model, fit), *([] if is_long else _diagnostics(fit))]
     thin = list(map(Line, phrases.thin_lines([fit], tabled=is_long)))
     timings = _timings(model, fit, with_totals="time" not in grid.header[0].cells)
-    blocks: list[Block] = [list(_heading(model, fit)), grid, thin, [*findings, timings, *shared]]
+    view = view_of(model)
+    blocks: list[Block] = [list(_heading(model, fit)), *view.answer(model, fit)]
+    blocks += [[Line(view.compared)] if view.compared else [], grid, thin, [*findings, timings, *shared]]
     if fit.absorbed:
         blocks.append(_effects(fit))
     if controls := [term for term in fit.ols if term not in fit.fwl]:
@@ -114,6 +118,7 @@ def _methods(model: Model, fit: Fit) -> Grid:
 
 def _terms(model: Model, fit: Fit) -> Grid:
     """A row for each term. Beside the answer is the full regression where that differs, or else the raw estimate."""
+    fit = replace(fit, estimate=fit.fwl)  # A method's own answer has been shown above.
     terms = list(fit.estimate)
     columns = term_columns(fit, terms, model.level)
     name, others = (_full_name(model), fit.ols) if not fit.agree else ("no controls", fit.raw)

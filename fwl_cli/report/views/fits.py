@@ -5,6 +5,7 @@ from fwl_cli.report.layout import Block, Line
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement, comparison, shared_work
 from fwl_cli.report.views.estimates import term_columns, term_grid
+from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label, note_lines
 from fwl_cli.report.views.overview import estimates_by_fit, overview
 from fwl_cli.report.views.side_by_side import Style, side_by_side
@@ -18,7 +19,7 @@ def for_reading(result: Result) -> list[Block]:
     if not fits:
         return []
     if len(fits) > _MOST_FITS_IN_FULL:
-        blocks = overview(result)
+        blocks = view_of(result.model).overview(result) or overview(result)
     else:
         shared = shared_work(fits)
         blocks = [block for fit in fits for block in comparison(result.model, fit, shared if fit is fits[-1] else ())]

@@ -1,0 +1,72 @@
+"""Ways to take the controls out. Each is a module here, named as in --method, that defines `METHOD`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import ClassVar, Literal
+
+from fwl_cli.batch import Sample
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Choices, Model, Request, SeChoice
+from fwl_cli.records.result import Failure, Fit
+from fwl_cli.regression.fitted import Fitted
+
+Command = Literal["fit", "plot", "explain", "residualize"]
+
+_OWN_OPTIONS = {"exposure": "poisson", "split": "experiment", "horizon": "did", "leads": "did"}
+_UNSET = Request("")
+
+
+@dataclass(frozen=True)
+class Answer:
+    records: Sequence[Fit | Failure]  # one for each outcome; without a treatment, only the failures
+    fitted: Fitted | None  # what plot, explain and residualize see
+
+
+class Method:
+    """Least squares. Every other method overrides what it does differently."""
+
+    default_se: ClassVar[SeChoice | None] = None  # without --se and --cluster
+    refused_options: ClassVar[Mapping[str, str]] = {}  # from a field of Request to the reason, and what to do
+    refused_commands: ClassVar[Mapping[Command, str]] = {}  # likewise
+
+    def prepare(self, request: Request, command: Command) -> Request:
+        """Refuse what the method cannot do, and fill in its defaults. No file is open yet."""
+        method = f"--method {request.method}"
+        if command in self.refused_commands:
+            raise InputError(f"`fwl {command}` does not take {method}: {self.refused_commands[command]}")
+        for name, owner in _OWN_OPTIONS.items():
+            if owner != request.method and _is_given(request, name):
+                raise InputError(f"--{name} applies to --method {owner}. Add that, or leave it out.")
+        for name, reason in self.refused_options.items():
+            if _is_given(request, name):
+                raise InputError(f"{method} does not take --{name.replace('_', '-')}: {reason}")
+        return request if request.se or request.cluster else replace(request, se=self.default_se)
+
+    def shares_samples(self, model: Model) -> bool:
+        """Whether outcomes that are missing in the same rows are fitted together."""
+        return True
+
+    def model_for(self, model: Model, outcomes: Sequence[str]) -> Model:
+        """The model of one sample. It may use only columns that `model` reads."""
+        return model
+
+    def optional_columns(self, model: Model) -> Collection[str]:
+        """Those whose missing values drop no row. `fit` meets them as NaN, or as the code MISSING."""
+        return ()
+
+    def fit(self, model: Model, sample: Sample) -> Answer:
+        """NotEstimableError fails every outcome of the sample."""
+        fitted = Fitted(model, sample)
+        return Answer(fitted.estimate(), fitted)
+
+
+def method_of(choices: Choices) -> Method:
+    if choices.method == "ols":
+        return Method()
+    method: Method = import_module(f"{__name__}.{choices.method}").METHOD
+    return method
+
+
+def _is_given(request: Request, name: str) -> bool:
+    return bool(getattr(request, name) != getattr(_UNSET, name))
