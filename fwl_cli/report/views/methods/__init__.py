@@ -1,12 +1,10 @@
 """What each --method adds to a fit's table. Each is a module here, named as the method, that defines `VIEW`."""
 
-from collections.abc import Sequence
 from importlib import import_module
 
 from fwl_cli.records.request import Model
 from fwl_cli.records.result import Fit, Result
-from fwl_cli.report.figures import estimate_cells, estimate_header, last_place
-from fwl_cli.report.layout import Block, Grid, Row
+from fwl_cli.report.layout import Block
 from fwl_cli.report.views.estimates import term_columns, term_grid
 
 
