@@ -9,7 +9,7 @@ import pytest
 from fwl_cli import pipeline
 from fwl_cli.errors import InputError
 from fwl_cli.records.result import DroppedRows
-from tests.frames import fit, reading, request_for, run
+from tests.frames import FrameReader, fit, reading, request_for, run
 from tests.oracle import dummies
 
 
@@ -100,3 +100,60 @@ def test_a_model_beyond_the_memory_cap_is_refused_with_its_need():
         pipeline.run(request)
     with reading(frame), pytest.raises(InputError, match="--memory"):
         pipeline.run(replace(request, memory=2**20))
+
+
+def reads_of(monkeypatch):
+    """The columns of each part that is read."""
+    reads, real = [], FrameReader.read
+    monkeypatch.setattr(FrameReader, "read", lambda self, part: reads.append(set(self.schema)) or real(self, part))
+    return reads
+
+
+MODELS = [
+    {"y": "y", **OPTIONS},
+    {"y": "y2 y3", "controls": "a g", "where": ["x < 1"]},
+    {"y": "y", "controls": "d", "derive": ["d = a * a"], "by": "g"},
+    {"y": "y", "controls": "d", "derive": ["d = a * x"]},
+]
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_models_on_one_file_share_a_read(held, monkeypatch):
+    frame, models = draw(), [MODELS[0], MODELS[1] | {"controls": "a"}, *MODELS[2:]]
+    alone = [run(frame, **model) for model in models]
+    reads = reads_of(monkeypatch)
+    with reading(frame, held=held):
+        together = pipeline.run_many([request_for("frame", treat="x", **model) for model in models])
+    assert len(reads) == 1 or not held
+    for found, expected in zip(together, alone, strict=True):
+        for one, other in zip(found.fits, expected.fits, strict=True):
+            assert_same(one, other)
+
+
+def test_a_fault_in_one_model_leaves_the_others():
+    broken = [{"y": "nowhere"}, {"y": "g"}, {"y": "d", "derive": ["d = ln(x)"]}, {"y": "y", "where": ["x > 9"]}]
+    broken += [{"y": "y", "where": ["x >"]}, {"y": "y", "level": 2}]
+    with reading(draw()):
+        answers = pipeline.run_many([request_for("frame", treat="x", **model) for model in broken + MODELS])
+    assert [answer.exit_code for answer in answers[:6]] == [2, 2, 2, 3, 2, 2]
+    assert [len(answer.fits) for answer in answers[6:]] == [1, 2, 3, 1]
+
+
+def test_the_first_fit_carries_the_read(monkeypatch):
+    now, real = [0.0], FrameReader.read
+    monkeypatch.setattr(pipeline, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(FrameReader, "read", lambda self, part: now.insert(0, now[0] + 1) or real(self, part))
+    assert [found.timings["read"] for found in run(draw(), batch=200, y="y y2 y3", by="g").fits] == [3] + [0] * 8
+
+
+@pytest.mark.parametrize("outcomes_held", [0, 3])
+def test_outcomes_that_do_not_fit_together_are_read_a_few_at_a_time(outcomes_held, monkeypatch):
+    frame = draw().with_columns(pl.when(pl.col("f") != k).then(pl.col("y") + k).alias(f"o{k}") for k in range(9))
+    with reading(frame, held=False), pipeline.open_run(request_for("frame", y="o?", treat="x")) as opened:
+        room = 2 * len(frame) * (16 + 8 * outcomes_held)
+        opened._pool = replace(opened._pool, stream=replace(opened._pool.stream, room=room))
+        reads = reads_of(monkeypatch)
+        fits = opened.result(opened.samples()).fits
+    assert len(reads) == 3 or not outcomes_held
+    for found in fits:
+        assert_same(found, fit(frame, y=found.outcome))

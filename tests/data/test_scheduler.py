@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
+from distributed.versions import get_versions
 
 from fwl_cli import pipeline
+from fwl_cli.data.sample.sample import draw_sample
 from fwl_cli.errors import InputError
 from tests.frames import request_for
 
@@ -88,3 +90,48 @@ def test_a_scheduler_that_does_not_answer(tmp_path, listening, monkeypatch):
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             pipeline.run(request_for(tmp_path / "d.csv", y="y", treat="x", scheduler=address))
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "said"), [("python", "3.8.1.final.0", "Python 3.8"), ("dask", "1.2", "Dask 1.2")]
+)
+def test_a_worker_with_another_version_gets_no_task(cluster, folder, package, version, said, monkeypatch):
+    def claim(version):
+        from distributed import versions
+
+        real = vars(versions).setdefault("real_package_info", versions.get_package_info)
+        versions.get_package_info = (lambda names: real(names) | {package: version}) if version else real
+
+    request = request_for(folder, y="y", treat="x", scheduler=cluster.scheduler_address)
+    monkeypatch.setattr(Client, "submit", lambda *_, **__: pytest.fail("a task was sent"))
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        client.run(claim, version)
+        try:
+            with pytest.raises(InputError, match=f"The worker at .* runs {said}, but this is"):
+                pipeline.run(request)
+        finally:
+            client.run(claim, None)
+
+
+def test_a_scheduler_with_another_version_is_refused(cluster, folder, monkeypatch):
+    other = {"packages": get_versions()["packages"] | {"distributed": "2020.1"}}
+    monkeypatch.setitem(cluster.scheduler.handlers, "versions", lambda packages=None: other)
+    with pytest.raises(InputError, match=r"The scheduler at .* runs distributed 2020\.1, but"):
+        pipeline.run(request_for(folder, y="y", treat="x", scheduler=cluster.scheduler_address))
+
+
+def test_a_changed_and_narrowed_sample_on_a_cluster(cluster, folder):
+    def gathered(scheduler):
+        request = request_for(folder, y="y", treat="x", controls="a", absorb="id t", scheduler=scheduler)
+        with pipeline.open_run(request) as opened:
+            sample = draw_sample(opened._pool, ("y",), opened.memory)
+            sample = sample.changed(lambda b: {"x": b.column("x") * 2}).narrowed(
+                lambda b: b.column("x") > 0, "filtered"
+            )
+            return sample.dropped, [
+                np.hstack(list(source.map(lambda b: [b.rows, b.column("x"), b.codes[("id",)]], ""))).tolist()
+                for source in (sample.source, sample.everywhere)
+            ]
+
+    assert gathered(cluster.scheduler_address) == gathered(None)

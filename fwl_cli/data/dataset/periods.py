@@ -18,7 +18,7 @@ def period_numbers(values: pl.Series) -> Ints:
         if np.diff(days).all():
             ticks = _calendar_ticks(days)
     ticks = ticks - ticks[:1]
-    return ticks // max(int(np.gcd.reduce(ticks)), 1)
+    return np.asarray(ticks // max(int(np.gcd.reduce(ticks)), 1))
 
 
 def _calendar_ticks(days: Ints) -> Ints:

@@ -1,9 +1,6 @@
 """How much memory a run may use, and how many threads fit in it."""
 
-import sys
-from pathlib import Path
-
-from fwl_cli.data.execution.stream import cores
+from fwl_cli.data.execution.limits import address_space, available_memory, cores
 from fwl_cli.data.files.protocol import Table
 from fwl_cli.records.request import Allowance
 
@@ -12,11 +9,17 @@ LIBRARIES = 130 * MB
 BLOCKS = 40 * MB  # a thread's dense blocks and what it derives from them
 COPIES = 4  # of a part, while a thread reads it: stored, decoded, filtered, and freed but not yet returned
 MOST_THREADS = 16
-_CONTROL_GROUPS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+MAPPED, MAPPED_PER_CORE = 450 * MB, 12 * MB  # address space that the libraries reserve and never fill
+LEAST_CAP = 250 * MB  # that reads a large file
 
 
 def cap_of(asked: int | None) -> int:
-    return asked or available() * 9 // 10
+    if asked:
+        return asked
+    cap = available_memory() * 9 // 10
+    if limit := address_space():
+        return min(cap, max((limit - MAPPED - cores() * MAPPED_PER_CORE) * 4 // 5, LEAST_CAP))
+    return cap
 
 
 def part_cells(cap: int) -> int:
@@ -34,15 +37,3 @@ def plan_memory(cap: int, table: Table, reserve: int) -> Allowance:
     allowance = Allowance(cap, left - threads * per_thread, threads)
     allowance.require(MB, f"Reading {table.name}")
     return allowance
-
-
-def available() -> int:
-    if sys.platform != "linux":
-        import psutil
-
-        return int(psutil.virtual_memory().available)
-    fields = Path("/proc/meminfo").read_text().split()
-    machine = int(fields[fields.index("MemAvailable:") + 1]) * 1024
-    # Inside a container, /proc/meminfo describes the host.
-    limits = [path.read_text().strip() for path in map(Path, _CONTROL_GROUPS) if path.exists()]
-    return min([machine, *(int(limit) for limit in limits if limit.isdigit())])

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 from uuid import uuid4
 
 from fwl_cli.data.execution.stream import ahead
@@ -70,24 +70,47 @@ def _apply(function: Callable[[Any], T], wrapped: _Opaque) -> T:
     return function(wrapped.item)
 
 
-async def _greet(address: str) -> None:
-    from distributed.comm.core import connect
+async def _versions_of_scheduler(address: str) -> Any:
+    """Asked without a client, which would already exchange pickles."""
+    from distributed import Security, rpc
 
-    (await connect(address)).abort()  # type: ignore[no-untyped-call]
+    arguments = Security().get_connection_args("client")  # type: ignore[no-untyped-call]
+    async with rpc(address, connection_args=arguments) as scheduler:  # type: ignore[no-untyped-call]
+        return (await scheduler.versions(packages=[]))["packages"]
+
+
+def _refuse_other_versions(machine: str, theirs: Mapping[str, str | None]) -> None:
+    """Pickled functions do not carry over between them. Python's patch releases agree."""
+    from distributed.versions import get_versions
+
+    ours = get_versions()["packages"]
+    for package, parts in (("python", 2), ("dask", None), ("distributed", None)):
+        there, here = (".".join(str(versions.get(package)).split(".")[:parts]) for versions in (theirs, ours))
+        if there != here:
+            name = package if package == "distributed" else package.title()
+            raise InputError(
+                f"{machine} runs {name} {there}, but this is {name} {here}. "
+                "Use the same versions of Python and Dask on every machine, or leave out --scheduler."
+            )
 
 
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     try:
         from distributed import Client
+        from distributed.versions import VersionMismatchWarning
     except ImportError as error:
         raise missing_extra("--scheduler", "dask") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")  # It is the level tables, which have to travel.
+    warnings.filterwarnings("ignore", category=VersionMismatchWarning)  # What matters is refused.
     try:
         # Dask's own timeout does not cover a server that accepts the connection and then says nothing.
-        asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
+        versions = asyncio.run(asyncio.wait_for(_versions_of_scheduler(address), CONNECT_SECONDS))
+        _refuse_other_versions(f"The scheduler at {address}", versions)
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except InputError:
+        raise
     except Exception as error:  # Whatever else listens there may answer with anything.
         raise InputError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, or leave out --scheduler."
@@ -95,4 +118,6 @@ def connect(address: str) -> Iterator[Cluster]:
     with client:
         cluster = Cluster(client, address)
         cluster.wait_for_a_worker()
+        for worker, found in cast(Any, client.get_versions())["workers"].items():
+            _refuse_other_versions(f"The worker at {worker}", found["packages"])
         yield cluster

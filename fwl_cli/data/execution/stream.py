@@ -1,6 +1,5 @@
 """A source of batches that are held in memory or read again for each pass, and the threads that do the pass."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch
+from fwl_cli.data.execution.limits import cores as cores
 from fwl_cli.records.request import Progress
 
 T = TypeVar("T")
@@ -21,10 +21,6 @@ class Workers(Protocol):
 
     def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """Results in order, with few of them waiting at a time."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
