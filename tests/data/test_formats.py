@@ -139,9 +139,12 @@ def test_ordinary_last_rows_are_no_summary(fit):
     assert fit(text() + "1300.5,4.1,40,average\n").fit["n"] == 121
 
 
-def test_names_choose_the_code_page(fwl, tmp_path):
+def test_a_guessed_encoding_is_said_and_can_be_overridden(fwl, fit, tmp_path):
+    assert [note["code"] for note in fit(text().encode("cp1252")).json["notes"]] == ["encoding"]
     (path := tmp_path / "data").write_bytes(text([row[:2] for row in ROWS], header=["płaca", "x"]).encode("cp1250"))
-    assert fwl("fit", path, "--y", "płaca", "--treat", "x", "--format", "json").fit["outcome"] == "płaca"
+    command = ("fit", path, "--y", "płaca", "--treat", "x", "--format", "json")
+    assert_refused(fwl(*command), "--encoding")
+    assert fwl(*command, "--encoding", "cp1250").fit["outcome"] == "płaca"
 
 
 @pytest.mark.parametrize("module", [gzip, lzma, import_module(_ZSTD)], ids=lambda module: module.__name__)

@@ -91,9 +91,9 @@ CLEAN = "g,y,x\n" + "".join(f"k{row % 3},{row}.5,{row % 11}\n" for row in range(
         ('"a,1.5,2\nb",2.5,3', "Line 402 .* quote"),
         ("a,1.5,4o", "'4o' at line 402"),
         ('a,"1,5",4', "'1,5' at line 402"),
-        ("g,y,x", "header is repeated.* line 402"),
+        ("g,y,x\na,1.5,2", "header is repeated.* line 402"),
         ("Total,1.5,2", "summary row.* line 402"),
-        (",80000.0,", "total .* line 402"),
+        (",80000.0,", "line 402.* total"),
     ],
 )
 def test_damage_on_the_last_line(save, names, line, message):

@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from typing import Self
 
 import polars as pl
 
+from fwl_cli.data.csv.aligned import Layout
 from fwl_cli.data.csv.dialect import Dialect, find_dialect
+from fwl_cli.data.csv.encoding import Text
 from fwl_cli.data.csv.records import (
     LONGEST_LINE,
     DamageError,
@@ -18,8 +20,13 @@ from fwl_cli.data.csv.records import (
     split_records,
     starts_with_record,
 )
+from fwl_cli.data.csv.remarks import table_end, without_comments
+from fwl_cli.data.files.lines import END, Lines, parse_lines
 from fwl_cli.data.files.sheet import PART_ROWS, Hints, Sheet, Stored
+from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError
+from fwl_cli.records.request import Reading
+from fwl_cli.records.result import Caution
 
 PART_BYTES = (4 << 20, 20 << 20)  # Past 32 MB, the allocator maps fresh pages for every part.
 _SAMPLE_BYTES = 1 << 16
@@ -37,7 +44,28 @@ class TextPiece:
     spare: bool
     start: int
     stop: int
-    share: float
+    full: int  # the bytes of a full part
+    line_break: str = "\n"  # what stands for one inside a cell
+
+    @property
+    def share(self) -> float:
+        return (self.stop - self.start) / self.full
+
+    def head(self) -> Self:
+        is_small = self.stop - self.start <= 4 * _SAMPLE_BYTES
+        return self if is_small else replace(self, stop=_cut(self, self.start + _SAMPLE_BYTES))
+
+    def tail(self) -> Self:
+        start = _cut(self, self.stop - _SAMPLE_BYTES) if self.stop - self.start > 4 * _SAMPLE_BYTES else self.stop
+        return replace(self, start=start) if start < self.stop else self
+
+    def text(self) -> bytes:
+        return self.read(self.stop + 1)
+
+    def read(self, stop: int) -> bytes:
+        # Without a header, the first row has no line feed before it, but nothing or the end of a byte order mark.
+        data = self.file.read(max(self.start, 0), stop)
+        return data if self.start >= 0 and data.startswith(b"\n") else b"\n" + data[self.start >= 0 :]
 
     def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]:
         data = self._bytes()
@@ -45,6 +73,8 @@ class TextPiece:
             frame = self._parse_whole(data, hints) if len(positions) == self.width else None
             if frame is None:
                 frame = self._parse_checked(data, positions, hints)
+        if self.line_break != "\n":
+            frame = frame.with_columns(pl.col(pl.String).str.replace_all(self.line_break, "\n", literal=True))
         return [frame.get_column(str(position)) for position in positions]
 
     def locate(self, row: int) -> str:
@@ -53,10 +83,10 @@ class TextPiece:
         return f"line {self._line(records.data.count(10, 0, start))}"
 
     def _line(self, lines_before: int) -> int:
-        return self.file.lines_before(self.start) + lines_before + 2
+        return self.file.lines_before(self.start + 1) + lines_before + 1
 
     def _bytes(self) -> bytes:
-        data = self.file.read(self.start, self.stop + 1)
+        data = self.text()
         for at in range(LONGEST_LINE // 2, len(data), LONGEST_LINE // 2):
             if (data.find(b"\n", at) + 1 or len(data)) - data.rfind(b"\n", 0, at) > LONGEST_LINE + 2:
                 raise long_line(self.file.name)
@@ -133,38 +163,73 @@ def _filled(frame: pl.DataFrame, records: Records) -> pl.DataFrame:
     return frame if records.filled.all() else frame.filter(pl.Series(records.filled))
 
 
-def open_delimited(file: Stored, separator: str | None, wanted: Collection[str], cells: int = PART_BYTES[1]) -> Sheet:
-    dialect = find_dialect(file, separator, wanted)
+def open_delimited(
+    text: Text,
+    reading: Reading,
+    wanted: Collection[str],
+    spool: Spool,
+    cells: int = PART_BYTES[1],
+    line_break: str = "\n",
+) -> Sheet:
+    file, lines = text.file, parse_lines(reading.lines)
+    dialect = find_dialect(file, reading, lines, wanted)
+    if isinstance(dialect, Layout):
+        with file.reading(), file.path.open(encoding="utf-8", newline="\n") as stream:
+            tabbed = spool.keep((dialect.with_tabs(line).encode() for line in stream), file.name)
+        return open_delimited(replace(text, file=tabbed), replace(reading, separator="\t"), wanted, spool, cells)
+    spans = [(max(start, dialect.start), stop) for start, stop in (lines or Lines()).offsets(file)]
+    spans = [(start, stop) for start, stop in spans if start < stop]
+    below = comments = 0
+    if spans and (lines is None or lines.last == END):
+        stop, below = table_end(file, dialect.separator, dialect.body, *spans[-1], guess=lines is None)
+        spans[-1] = spans[-1][0], stop
+    if text.has_hash:
+        file, comments = without_comments(file, dialect.separator, dialect.body, spans, spool, guess=lines is None)
+    if spans and spans[0][0] == 0:
+        spans[0] = 3 * (file.read(0, 3) == "\ufeff".encode()), spans[0][1]
+    pieces = _pieces(file, dialect, spans, cells, line_break)
+    sample, columns = pieces[0].head() if pieces else None, [one.replace(line_break, "\n") for one in dialect.columns]
+    dtypes, rows = [pl.String()] * len(dialect.columns), sum(b - a for a, b in spans) // dialect.line_bytes
+    notes = text.notes + _account(file.name, dialect.above, comments, below)
+    return Sheet(file.name, "text", columns, dtypes, pieces, rows, sample, dialect.separator, notes=notes)
+
+
+def _account(name: str, above: int, comments: int, below: int) -> tuple[Caution, ...]:
+    kinds = (("{} above the table", above), ("{} of comments", comments), ("{} under the table", below))
+    counts = [words.format(f"{count:,} line{'s' * (count > 1)}") for words, count in kinds if count]
+    return (Caution("lines_left_out", f"Left out of {name}: {', '.join(counts)}."),) if counts else ()
+
+
+def _pieces(
+    file: Stored, dialect: Dialect, spans: Sequence[tuple[int, int]], cells: int, line_break: str
+) -> list[TextPiece]:
+    """The rows between each pair of offsets."""
     least, most = PART_BYTES
     step = min(max(PART_ROWS * dialect.line_bytes, least), most, 4 * cells)
     width = len(dialect.columns) + dialect.spare
-
-    def piece(start: int, stop: int) -> TextPiece:
-        return TextPiece(file, dialect.separator, width, dialect.spare, start, stop, (stop - start) / step)
-
-    last, cuts = dialect.stop, [dialect.start]
-    while cuts[-1] < last:
-        is_last = last - cuts[-1] < 1.25 * step
-        cuts.append(last if is_last else _cut(file, dialect, cuts[-1], cuts[-1] + step))
-    pieces = [piece(start, stop) for start, stop in pairwise(cuts)]
-    sample = pieces[0] if pieces else None
-    if sample and sample.stop - sample.start > 4 * _SAMPLE_BYTES:
-        sample = piece(sample.start, _cut(file, dialect, sample.start, sample.start + _SAMPLE_BYTES))
-    dtypes, rows = [pl.String()] * len(dialect.columns), (last - dialect.start) // dialect.line_bytes
-    return Sheet(file.name, "text", dialect.columns, dtypes, pieces, rows, sample, dialect.separator)
+    whole = TextPiece(file, dialect.separator, width, dialect.spare, 0, 0, step, line_break)
+    pieces = []
+    for start, stop in spans:
+        rest = replace(whole, start=start - 1, stop=stop - 1)
+        while rest.start < rest.stop:
+            end = rest.stop if rest.share < 1.25 else _cut(rest, rest.start + step)
+            pieces.append(replace(rest, stop=end))
+            rest = replace(rest, start=end)
+    return pieces
 
 
-def _cut(file: Stored, dialect: Dialect, start: int, target: int) -> int:
-    """The end of a record soon after `target`, given that one ends at `start`.
+def _cut(piece: TextPiece, target: int) -> int:
+    """The end of a record soon after `target`.
 
     Looking only nearby saves a pass over the file. A wrong cut cannot go unseen: it leaves a quote open before it.
     """
-    window = file.read(target, target + max(_PROBE_BYTES, 4 * dialect.line_bytes))
+    file, start = piece.file, piece.start
+    window = file.read(target, target + max(_PROBE_BYTES, 80 * piece.width))
     window = window[: window.rfind(b"\n") + 1]
     for _, feed in zip(range(20), re.finditer(b"\n", window), strict=False):
-        if starts_with_record(window[feed.start() :], dialect.separator, len(dialect.columns) + dialect.spare):
-            return target + feed.start()
-    end = record_end(file.read(start, target + LONGEST_LINE + 1), dialect.separator, target - start)
+        if starts_with_record(window[feed.start() :], piece.separator, piece.width):
+            return min(target + feed.start(), piece.stop)
+    end = record_end(piece.read(target + LONGEST_LINE + 1), piece.separator, target - start)
     if end < 0 and target + LONGEST_LINE < file.size:
         raise long_line(file.name)
-    return min(start + end, dialect.stop) if end >= 0 else dialect.stop
+    return min(start + end, piece.stop) if end >= 0 else piece.stop

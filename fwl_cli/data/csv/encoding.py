@@ -3,8 +3,8 @@
 import codecs
 import mmap
 import re
-from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,52 +12,79 @@ import numpy as np
 from fwl_cli.data.files.sheet import Stored
 from fwl_cli.data.files.spool import BLOCK, Spool
 from fwl_cli.errors import InputError
+from fwl_cli.records.result import Caution
 
 _HEAD = 1 << 16
 _WINDOW = 8 << 20
+_CACHED = 1 << 19
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
-def as_utf8(file: Stored, encoding: str | None, wanted: Collection[str], spool: Spool) -> Stored:
-    head = file.read(0, _HEAD)
-    if encoding is None and (sample := head if b"\0" in head[:1024] else _foreign_lines(file, head)):
-        encoding = _detect(sample, file.name, wanted)
-    # The first line end decides: a Mac's Excel ends rows with CR, and breaks lines inside a cell with LF.
-    if encoding is None and not re.match(rb"[^\r\n]*+\r++[^\n]", head if b"\n" in head else file.read(0, _WINDOW)):
-        return file
+@dataclass(frozen=True)
+class Text:
+    file: Stored
+    has_hash: bool = True  # If not, no line is a comment. The pass that checks the encoding learns it for little.
+    notes: tuple[Caution, ...] = ()
+
+
+def as_utf8(file: Stored, encoding: str | None, spool: Spool) -> Text:
+    head, notes = file.read(0, _HEAD), list[Caution]()
+    if encoding is None:
+        sample, has_hash = (head, True) if b"\0" in head[:1024] else _foreign_lines(file, head)
+        if sample:
+            encoding = _detect(sample, file.name)
+            message = f"{file.name} is not UTF-8, and was read as {encoding}. If letters look wrong, use --encoding."
+            notes.append(Caution("encoding", message))
+        # The first line end decides: a Mac's Excel ends rows with CR, and breaks lines inside a cell with LF.
+        elif not re.match(rb"[^\r\n]*+\r++[^\n]", head if b"\n" in head else file.read(0, _WINDOW)):
+            return Text(file, has_hash)
     try:
         with file.reading(), file.path.open(encoding=encoding or "utf-8") as text:
-            return spool.keep(iter(lambda: text.read(BLOCK).encode(), b""), file.name)
+            return Text(spool.keep(iter(lambda: text.read(BLOCK).encode(), b""), file.name), notes=tuple(notes))
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is not a text encoding. Try utf-8, cp1252 or utf-16.") from error
     except UnicodeError as error:
         raise InputError(f"{file.name} is not valid {encoding}: {error}. Name its encoding with --encoding.") from error
 
 
-def _foreign_lines(file: Stored, head: bytes) -> bytes:
-    """Some lines to tell the encoding by, or none if the whole file is UTF-8."""
+def _detect(sample: bytes, name: str) -> str:
+    import chardet
+
+    if encoding := chardet.detect(sample, prefer_superset=True)["encoding"]:
+        return encoding
+    raise InputError(f"{name} is in no format that fwl reads. If it is text, name its encoding with --encoding.")
+
+
+def _foreign_lines(file: Stored, head: bytes) -> tuple[bytes, bool]:
+    """Some lines that are not UTF-8, if the file has any; and whether it has a #."""
     starts = range(0, file.size, _WINDOW)
     with file.reading(), ThreadPoolExecutor(2) as pool:
-        is_ascii = list((pool.map if len(starts) > 1 else map)(partial(_is_ascii, file), starts))
-    for start in (start for start, plain in zip(starts, is_ascii, strict=True) if not plain):
-        block = file.read(start, start + _WINDOW).lstrip(_CONTINUATIONS if start else b"")
+        scans = list((pool.map if len(starts) > 1 else map)(partial(_scan, file), starts))
+    for start in (start for start, (is_ascii, _) in zip(starts, scans, strict=True) if not is_ascii):
+        block = file.read(start, start + _WINDOW + 3).lstrip(_CONTINUATIONS if start else b"")
         try:
-            codecs.utf_8_decode(block, "strict", start + _WINDOW >= file.size)
+            codecs.utf_8_decode(block, "strict", start + _WINDOW + 3 >= file.size)
         except UnicodeDecodeError as error:
             near = block[block.rfind(b"\n", 0, error.start) + 1 :][:BLOCK]
             _refuse_mixture(head + b"\n" + near, file, start + error.start)
-            return head if file.size <= _HEAD else b"\n".join(_accented(head)[:-1] + _accented(near)[:500])
-    return b""
+            return head if file.size <= _HEAD else b"\n".join(_accented(head)[:-1] + _accented(near)[:500]), True
+    return b"", any(has_hash for _, has_hash in scans)
 
 
-def _is_ascii(file: Stored, start: int) -> bool:
-    """Mapped, since a copy costs more than the test; by window, since mapped pages count as memory."""
-    size = min(_WINDOW, file.size - start)
+def _scan(file: Stored, start: int) -> tuple[bool, bool]:
+    """Whether a window is ASCII, and whether it has a #.
+
+    Mapped, since a copy costs more than the tests; by window, since mapped pages count as memory.
+    """
+    size, is_ascii, has_hash = min(_WINDOW, file.size - start), True, False
     with (
         file.path.open("rb") as stream,
         mmap.mmap(stream.fileno(), size, offset=start, access=mmap.ACCESS_READ) as view,
     ):
-        return bool(np.frombuffer(view, np.uint8).max() < 0x80)
+        for at in range(0, size, _CACHED):
+            is_ascii &= bool(np.frombuffer(view, np.uint8)[at : at + _CACHED].max() < 0x80)
+            has_hash = has_hash or view.find(b"#", at, at + _CACHED) >= 0
+    return is_ascii, has_hash
 
 
 def _accented(text: bytes) -> list[bytes]:
@@ -72,17 +99,3 @@ def _refuse_mixture(text: bytes, file: Stored, offset: int) -> None:
             f"Line {file.lines_before(offset) + 1} of {file.name} is not UTF-8, though other lines are. "
             "Save the file in one encoding, or name it with --encoding."
         )
-
-
-def _detect(sample: bytes, name: str, wanted: Collection[str]) -> str:
-    from charset_normalizer import CharsetMatch, from_bytes
-
-    def merit(match: CharsetMatch) -> tuple[int, float, bool]:
-        """A few accents fit many code pages equally. The user's names decide, and then the commonest page."""
-        named = sum(word in str(match) for word in wanted if not word.isascii())
-        return named, -match.chaos, "cp1252" in match.could_be_from_charset
-
-    best = max(from_bytes(sample), key=merit, default=None)
-    if best is None:
-        raise InputError(f"{name} is in no format that fwl reads. If it is text, name its encoding with --encoding.")
-    return "cp1252" if "cp1252" in best.could_be_from_charset else best.encoding

@@ -45,7 +45,9 @@ def split_records(data: bytes, separator: str, width: int) -> Records:
     filled = _filled(data, ends, separator)
     for row in np.flatnonzero(filled & (widths != width))[:1]:
         fault = f"has {widths[row]} cell{'s' * (int(widths[row]) > 1)} where the header has {width}"
-        raise DamageError(data.count(b"\n", 0, ends[row]), f"{fault}. Mend or remove it, or check --separator.")
+        raise DamageError(
+            data.count(b"\n", 0, ends[row]), f"{fault}. Mend it, leave it out with --lines, or check --separator."
+        )
     if b'"' in data:
         _refuse_swallowed_rows(data, ends, separator, width)
     return Records(data, ends, filled)

@@ -77,6 +77,11 @@ class Piece(Protocol):
     def share(self) -> float:
         """Its size, where a full part is 1."""
 
+    def head(self) -> "Piece":
+        """Some first rows, or itself if it is small."""
+
+    def tail(self) -> "Piece": ...
+
     def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]: ...
 
     def locate(self, row: int) -> str: ...

@@ -1,22 +1,29 @@
 """Open whatever FILE names as a `Table`. A file's format is told by its content, never by its name."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from fwl_cli.data.csv.delimited import open_delimited
-from fwl_cli.data.csv.encoding import as_utf8
-from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar
+from fwl_cli.data.csv.encoding import Text, as_utf8
+from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, rows_of
 from fwl_cli.data.files.inputs import find_files
+from fwl_cli.data.files.lines import Lines, parse_lines
+from fwl_cli.data.files.rows.observations import observations
 from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool, store
 from fwl_cli.data.files.stack import Stack
-from fwl_cli.data.files.summary import refuse_labelled_summary
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading
+from fwl_cli.records.result import Caution
 
-_TEXT_OPTIONS = {"text": ("separator", "decimal", "encoding"), "JSON": ("decimal", "encoding")}
-_OPTIONS = {**_TEXT_OPTIONS, "Excel": ("decimal", "sheet"), **dict.fromkeys(("Stata", "SPSS", "SAS"), ("encoding",))}
+_OPTIONS = {
+    "text": ("separator", "decimal", "encoding", "no_header"),
+    "JSON": ("decimal", "encoding"),
+    "Excel": ("decimal", "sheet", "no_header"),
+    **dict.fromkeys(("Stata", "SPSS", "SAS"), ("encoding",)),
+}
 _PACKAGES = (
     rb"(?P<dta><stata_dta>|[\x68-\x73][\x01\x02]\x01)|(?P<sav>\$FL[23]@)|"
     rb"(?P<sas7bdat>\0{12}\xc2\xea\x81\x60)|(?P<xport>HEADER RECORD\*{7}LIB)"
@@ -29,16 +36,41 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
     """`wanted` holds the names that the user mentioned, by which the header is found. `cells` bounds a part."""
     if reading.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
+    lines = parse_lines(reading.lines)
     with Spool() as spool:
         with failures_of(file):
             found, notes = find_files(file)
             stored = [(store(name, spool), partitions) for name, partitions in found.items()]
             # Spark and Hive leave an empty file for a task that had no rows.
             stored = [one for one in stored if one[0].size] or stored[:1]
-            files = [(_open(one, reading, wanted, spool, cells), partitions) for one, partitions in stored]
-        for sheet, _ in files:
+            sheets = [_open(one, reading, wanted, spool, cells) for one, _ in stored]
+        for sheet in sheets:
             _check(sheet, reading)
-        yield Stack(files[0][0].name if file in found else file, files, reading, notes)
+        if lines is None:
+            sheets = observations(sheets, reading, wanted)
+        else:
+            sheets = [one if one.format in ("text", "Excel", "JSON") else rows_of(one, lines) for one in sheets]
+            if not any(sheet.pieces for sheet in sheets):
+                raise InputError(f"--lines {reading.lines} names no row of {file}. Give lines that hold data.")
+        files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, stored, strict=True)]
+        notes += _notes(sheets)
+        try:
+            yield Stack(sheets[0].name if file in found else file, files, reading, notes)
+        except InputError as error:
+            # A name or a level that is not found may be there in another encoding.
+            guessed = next((note.message for note in notes if note.code == "encoding"), None)
+            if guessed and not str(error).isascii():
+                raise InputError(f"{error} {guessed}") from error
+            raise
+
+
+def _notes(sheets: Sequence[Sheet]) -> Iterator[Caution]:
+    """Of each kind, those of the first files, so that a folder does not fill the screen."""
+    for code in dict.fromkeys(note.code for sheet in sheets for note in sheet.notes):
+        found = [own for sheet in sheets if (own := [note for note in sheet.notes if note.code == code])]
+        yield from (note for own in found[:3] for note in own)
+        if len(found) > 3:
+            yield Caution(code, f"The like holds for {len(found):,} files in all.")
 
 
 def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
@@ -62,15 +94,16 @@ def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool,
             f"{file.name} is an R data file (.rds or .RData), which fwl cannot read. "
             "Save the table from R with write.csv() or arrow::write_parquet()."
         )
-    return _open_text(as_utf8(file, reading.encoding, wanted, spool), reading, wanted, spool, cells)
+    return _open_text(as_utf8(file, reading.encoding, spool), reading, wanted, spool, cells)
 
 
-def _open_text(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
-    if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', file.read(0, 1024)):
+def _open_text(text: Text, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
+    if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', text.file.read(0, 1024)):
         from fwl_cli.data.files.formats.json_lines import array_as_lines, open_json_lines
 
-        return open_json_lines(array_as_lines(file, spool) if json[1] else file)
-    return open_delimited(file, reading.separator, wanted, cells)
+        file = array_as_lines(text.file, spool) if json[1] else text.file
+        return replace(open_json_lines(file, parse_lines(reading.lines) or Lines()), notes=text.notes)
+    return open_delimited(text, reading, wanted, spool, cells)
 
 
 def _check(sheet: Sheet, reading: Reading) -> None:
@@ -78,7 +111,7 @@ def _check(sheet: Sheet, reading: Reading) -> None:
         raise InputError(f"{sheet.name} is empty.")
     if len(sheet.columns) > MOST_COLUMNS:
         raise InputError(f"{sheet.name} has more than {MOST_COLUMNS:,} columns, the limit.")
-    for option in ("separator", "decimal", "encoding", "sheet"):
-        if getattr(reading, option) is not None and option not in _OPTIONS.get(sheet.format, ()):
-            raise InputError(f"--{option} does not apply to {sheet.name}, which is {sheet.format}. Leave it out.")
-    refuse_labelled_summary(sheet)
+    for option in ("separator", "decimal", "encoding", "sheet", "no_header"):
+        if getattr(reading, option) not in (None, False) and option not in _OPTIONS.get(sheet.format, ()):
+            flag = option.replace("_", "-")
+            raise InputError(f"--{flag} does not apply to {sheet.name}, which is {sheet.format}. Leave it out.")

@@ -5,16 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from typing import Self
 
 import polars as pl
 
 from fwl_cli.data.files.formats.arrow_schema import categoricals, read_declared
+from fwl_cli.data.files.lines import Lines
 from fwl_cli.data.files.sheet import PART_ROWS, Hints, Sheet, Stored
 from fwl_cli.data.files.spool import Spool
 
 # Cutting a row group decodes its pages again, so one stays whole up to 128 MB of numbers.
 MOST_CELLS = 16_000_000
 _USUAL_CELLS = 3_000_000
+_END_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Slice:
     start: int
     rows: int
     share: float
+
+    def head(self) -> Self:
+        return self if self.rows <= 4 * _END_ROWS else replace(self, rows=_END_ROWS)
+
+    def tail(self) -> Self:
+        rows = self.head().rows
+        return replace(self, start=self.start + self.rows - rows, rows=rows)
 
     def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]:
         with self.file.reading():
@@ -68,6 +78,17 @@ def _described(sheet: Sheet, file: Stored, format: str, schema: pl.Schema) -> Sh
     declared = read_declared(file, format)
     columns = [declared.name(name) for name in schema]
     return replace(sheet, columns=columns, categoricals=categoricals(file, format, schema, declared))
+
+
+def rows_of(sheet: Sheet, lines: Lines) -> Sheet:
+    """Of a sheet of slices, the rows that --lines names."""
+    pieces = [
+        replace(piece, start=start, rows=stop - start, share=piece.share * (stop - start) / piece.rows)
+        for piece in sheet.pieces
+        if isinstance(piece, Slice)
+        for start, stop in lines.rows(piece.start, piece.start + piece.rows)
+    ]
+    return replace(sheet, pieces=pieces, rows=sum(piece.rows for piece in pieces))
 
 
 def _row_groups(file: Stored, format: str) -> list[int]:

@@ -1,21 +1,31 @@
 """A workbook's sheet, rewritten as delimited text so that one rule finds its header and types its cells."""
 
 import io
+import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from fwl_cli.data.csv.delimited import open_delimited
+from fwl_cli.data.csv.delimited import TextPiece, open_delimited
+from fwl_cli.data.csv.encoding import Text
+from fwl_cli.data.files.lines import Lines, parse_lines
 from fwl_cli.data.files.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.records.request import Reading
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, KeyError, SyntaxError)
+_LINE_BREAK = "\ufdd0"  # No text has this character. With it for a line break in a cell, a line is a row.
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
+_FORMULA = re.compile(
+    rb"<(?:\w+:)?c ([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*<[^>]*>)\s*(<(?:\w+:)?v\b[^>]*>([^<]*))?"
+)
 
 
 def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
@@ -23,26 +33,61 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
         import fastexcel
     except ImportError as error:
         raise missing_extra(f"Reading {file.name}", "excel") from error
+    sheets, refusals = {}, []
     with failures_of(file.name, fastexcel.FastExcelError, *_ZIP_ERRORS):
-        book = fastexcel.read_excel(_errors_as_text(file.read(0, file.size)))
+        data = file.read(0, file.size)
+        book, markup = fastexcel.read_excel(_errors_as_text(data)), _Markup(data)
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]
         if not chosen:
             raise InputError(
                 f"{file.name} has no sheet {reading.sheet!r}. --sheet takes {', '.join(book.sheet_names)}."
             )
-        texts = {name: _as_text(book, name, reading.decimal or ".") for name in chosen}
-    sheets = {name: open_delimited(spool.keep([text], file.name), ",", wanted) for name, text in texts.items() if text}
-    if not sheets:
-        raise InputError(f"{file.name} is empty.")
+        for name in chosen:
+            xml = markup.sheet(name)
+            text, left = _as_text(book, name, xml, reading.decimal or ".")
+            if not text:
+                continue
+            try:
+                copy = Text(spool.keep([text], file.name))
+                sheet = open_delimited(copy, replace(reading, separator=","), wanted, spool, line_break=_LINE_BREAK)
+                sheets[name] = replace(sheet, faults=_uncalculated(sheet, xml, left, markup.is_fresh, reading))
+            except InputError as error:
+                refusals.append(error)  # of a sheet that may not be the one meant
     names = {name.strip().casefold() for name in wanted}
     merits = {
         name: (len(names & {column.casefold() for column in sheet.columns}), len(sheet.columns) > 1)
         for name, sheet in sheets.items()
     }
+    if not sheets or (refusals and max(merits.values()) < (min(1, len(names)), True)):
+        raise refusals[0] if refusals else InputError(f"{file.name} is empty.")
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1:
         raise InputError(f"{file.name} has several sheets that could be meant: {', '.join(best)}. Choose with --sheet.")
     return replace(sheets[best[0]], format="Excel")
+
+
+class _Markup:
+    """The XML of an .xlsx file, for what the reader passes over: merged cells and formulas."""
+
+    def __init__(self, data: bytes) -> None:
+        from xml.etree.ElementTree import fromstring
+
+        self._paths: dict[str, str] = {}
+        self.is_fresh = False  # No spreadsheet program has calculated it since a script wrote it.
+        self._book = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+        if self._book and "xl/workbook.xml" in self._book.namelist():
+            links = {
+                one.get("Id"): one.get("Target", "")
+                for one in fromstring(self._book.read("xl/_rels/workbook.xml.rels"))
+            }
+            workbook = fromstring(self._book.read("xl/workbook.xml"))
+            self.is_fresh = any(one.get("fullCalcOnLoad") in ("1", "true") for one in workbook)
+            for sheet in workbook.iterfind("{*}sheets/{*}sheet"):
+                for path in (links[link] for key, link in sheet.items() if key.endswith("}id")):
+                    self._paths[sheet.get("name", "")] = path[1:] if path.startswith("/") else f"xl/{path}"
+
+    def sheet(self, name: str) -> bytes:
+        return self._book.read(self._paths[name]) if self._book and name in self._paths else b""
 
 
 def _errors_as_text(data: bytes) -> bytes:
@@ -60,14 +105,15 @@ def _errors_as_text(data: bytes) -> bytes:
     return copy.getvalue()
 
 
-def _as_text(book: Any, name: str, decimal: str) -> bytes:
-    words, numbers = (
-        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars() for dtype in ("string", "float")
-    )
-    if words.is_empty():
-        return b""
-    cells = words.select(_exact(pl.nth(at), pl.lit(numbers.to_series(at)), decimal) for at in range(words.width))
-    return bytes(cells.write_csv(include_header=False).encode())
+def _as_text(book: Any, name: str, xml: bytes, decimal: str) -> tuple[bytes, int]:
+    """With the number of empty columns that the reader skipped on the left."""
+    words, numbers = (book.load_sheet(name, header_row=None, skip_rows=0, dtypes=one) for one in ("string", "float"))
+    if not (words.height and words.width):
+        return b"", 0
+    left, frame, floats = words.selected_columns[0].absolute_index, words.to_polars(), numbers.to_polars()
+    cells = frame.select(_exact(_dated(pl.nth(at)), pl.lit(floats.to_series(at)), decimal) for at in range(frame.width))
+    cells = _unmerged(cells, xml, left).select(pl.all().str.replace_all(r"\r?\n|\r", _LINE_BREAK))
+    return bytes(cells.write_csv(include_header=False).encode()), left
 
 
 def _exact(word: pl.Expr, number: pl.Expr, decimal: str) -> pl.Expr:
@@ -75,3 +121,57 @@ def _exact(word: pl.Expr, number: pl.Expr, decimal: str) -> pl.Expr:
     is_fraction = word.str.contains(r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$") & (number != number.round())
     exact = number.cast(pl.String).str.replace(r"(\.[0-9]{3})$", "${1}0").str.replace(".", decimal, literal=True)
     return pl.when(~is_fraction.fill_null(False)).then(word).otherwise(exact)
+
+
+def _dated(word: pl.Expr) -> pl.Expr:
+    """The reader gives every date a time, and every time the day before Excel's first."""
+    stamps = word.filter(word.str.contains(r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]{8,}$"))
+    return (
+        pl.when(stamps.str.starts_with("1899-12-31 ").all())
+        .then(word.str.strip_prefix("1899-12-31 "))
+        .when(stamps.str.ends_with(" 00:00:00").all())
+        .then(word.str.replace(r"^([0-9-]{10}) 00:00:00$", "${1}"))
+        .otherwise(word)
+    )
+
+
+def _unmerged(cells: pl.DataFrame, xml: bytes, left: int) -> pl.DataFrame:
+    """A merged cell's value stands for each of its rows. Words that span columns, as titles do, stay in the first."""
+    if b"mergeCell " not in xml:
+        return cells
+    grid = np.array(cells.rows(), object)
+    for first, top, last, bottom in _MERGED.findall(xml):
+        row, column = int(top) - 1, _column(first) - left
+        if row < cells.height and 0 <= column < cells.width:
+            is_number = re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", grid[row, column] or "")
+            grid[row : int(bottom), column : (_column(last) - left if is_number else column) + 1] = grid[row, column]
+    return pl.DataFrame(grid.T.tolist(), schema=cells.schema, orient="col")
+
+
+def _uncalculated(sheet: Sheet, xml: bytes, left: int, is_fresh: bool, reading: Reading) -> dict[int, str]:
+    """A script stores no result for a formula, or 0 for each and a request to calculate them."""
+    first = sheet.pieces[0] if sheet.pieces else None
+    if not (isinstance(first, TextPiece) and re.search(rb"[<:]f[ >]", xml)):
+        return {}
+    top, lines = first.file.lines_before(first.start + 1) + 1, parse_lines(reading.lines) or Lines()
+    results = defaultdict(list)
+    for attributes, element, value in _FORMULA.findall(xml):
+        if (cell := re.search(rb'\br="([A-Z]+)(\d+)"', attributes)) and top <= int(cell[2]) and int(cell[2]) in lines:
+            is_empty_text = element and b't="str"' in attributes
+            results[cell[1]].append((cell[2], value or (b'""' if is_empty_text else None)))
+    faults = {}
+    for letters, found in results.items():
+        are_zero = is_fresh and all(value in (b"0", None) for _, value in found)
+        rows = [row for row, value in found if value is None or are_zero]
+        if rows and 0 <= (at := _column(letters) - left) < len(sheet.columns):
+            faults[at] = (
+                f"Column {sheet.columns[at]} has a formula that was never calculated, in cell "
+                f"{(letters + rows[0]).decode()} of {sheet.name}. Recalculate the workbook in a spreadsheet program "
+                f"and save it{', or leave that row out with --lines' * (len(rows) == 1)}."
+            )
+    return faults
+
+
+def _column(letters: bytes) -> int:
+    """From 0."""
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters))) - 1

@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import polars as pl
 
 from fwl_cli.data.csv.records import LONGEST_LINE, long_line
 from fwl_cli.data.execution.stream import Threads, cores
+from fwl_cli.data.files.lines import Lines
 from fwl_cli.data.files.sheet import Hints, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError
 
 PART_BYTES = 16 << 20
+_END_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,18 @@ class JsonPiece:
     def share(self) -> float:
         return (self.stop - self.start) / PART_BYTES
 
+    def head(self) -> Self:
+        return self if self.stop - self.start <= 4 * _END_BYTES else replace(self, stop=self._line_after(self.start))
+
+    def tail(self) -> Self:
+        is_small = self.stop - self.start <= 4 * _END_BYTES
+        start = self.stop if is_small else self._line_after(self.stop - 2 * _END_BYTES)
+        return replace(self, start=start) if start < self.stop else self
+
+    def _line_after(self, offset: int) -> int:
+        feed = self.file.read(offset + _END_BYTES, offset + 2 * _END_BYTES).find(b"\n")
+        return self.stop if feed < 0 else offset + _END_BYTES + feed + 1
+
     def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]:
         items = list(self.schema.items())
         with self.file.reading():
@@ -39,8 +54,10 @@ class JsonPiece:
         return f"line {self.file.lines_before(self.start) + index + 1}"
 
 
-def open_json_lines(file: Stored) -> Sheet:
-    spans = list(pairwise(_cuts(file)))
+def open_json_lines(file: Stored, lines: Lines) -> Sheet:
+    spans = [span for start, stop in lines.offsets(file) for span in pairwise(_cuts(file, start, stop))]
+    if not spans:
+        return Sheet(file.name, "JSON", [""], [pl.String()], [], 0)
     found: dict[str, set[pl.DataType]] = {}
     for part_schema in Threads(min(cores(), 4)).map(lambda span: _schema(file, *span), spans):
         for key, dtype in part_schema.items():
@@ -48,8 +65,10 @@ def open_json_lines(file: Stored) -> Sheet:
     schema = {key: _common(dtypes - {pl.Null()}) for key, dtypes in found.items()}
     pieces = [JsonPiece(file, schema, start, stop) for start, stop in spans]
     head = file.read(0, 1 << 16)
-    rows = file.size * (head.count(b"\n") + 1) // len(head)
-    return Sheet(file.name, "JSON", [key.strip() for key in schema], list(schema.values()), pieces, rows, pieces[0])
+    rows = sum(stop - start for start, stop in spans) * (head.count(b"\n") + 1) // len(head)
+    return Sheet(
+        file.name, "JSON", [key.strip() for key in schema], list(schema.values()), pieces, rows, pieces[0].head()
+    )
 
 
 def array_as_lines(file: Stored, spool: Spool) -> Stored:
@@ -58,11 +77,11 @@ def array_as_lines(file: Stored, spool: Spool) -> Stored:
     return spool.keep((json.dumps(row).encode() + b"\n" for row in rows), file.name)
 
 
-def _cuts(file: Stored) -> list[int]:
-    cuts = [3 if file.read(0, 3) == "\ufeff".encode() else 0]
+def _cuts(file: Stored, start: int, stop: int) -> list[int]:
+    cuts = [start or 3 * (file.read(0, 3) == "\ufeff".encode())]
     with file.reading(), file.path.open("rb") as stream:
-        while cuts[-1] < file.size:
-            stream.seek(min(cuts[-1] + PART_BYTES, file.size))
+        while cuts[-1] < stop:
+            stream.seek(min(cuts[-1] + PART_BYTES, stop - 1))
             if len(stream.readline(LONGEST_LINE + 1)) > LONGEST_LINE:
                 raise long_line(file.name)
             cuts.append(stream.tell())

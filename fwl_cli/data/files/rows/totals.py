@@ -1,0 +1,319 @@
+"""Rows that sum or average others, and would pass for observations. A label raises the question; numbers settle it."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from fwl_cli.data.csv.delimited import TextPiece
+from fwl_cli.data.files.lines import without
+from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label, has_stem
+from fwl_cli.data.files.rows.sums import Ints, Mask, best, match, moments, running
+from fwl_cli.data.files.sheet import Piece
+from fwl_cli.errors import InputError
+
+LEAST_ROWS = 10  # that a row without a label must sum
+_LAST_ROWS = 3
+_SEARCHED_BYTES = 8 << 20  # A longer file is searched whole only if there is a sign at one of its ends.
+_SEARCHED_CELLS = 200_000
+_SINGLE_CELLS = 200_000  # Beyond these, the rows between labels are added up as they are read.
+_LONGEST_RUN = 2000  # of rows above a subtotal, where no other label marks their start
+_MOST_SEARCHES = 30
+
+
+@dataclass(frozen=True)
+class Total:
+    piece: Piece
+    row: int
+    label: str
+
+
+def named_totals(wanted: Collection[str]) -> frozenset[str]:
+    """The labels that a filter names. It then decides on their rows."""
+    return frozenset(one[1:-1] for one in wanted if re.fullmatch(f"(?is)'.*{KEYWORD}.*'", one))
+
+
+def find_totals(files: Sequence[Cells], wanted: Collection[str]) -> list[Total]:
+    """In one file, or in several that continue each other. Raises InputError where a row is in doubt."""
+    if not (files[0].numeric and any(map(_has_sign, files))):
+        return []
+    rows = _Rows(
+        files, [(cells, piece) for cells in files for piece in ([cells.head] if cells.is_short else cells.sheet.pieces)]
+    )
+    if not rows.filled.any():
+        return []
+    named = named_totals(wanted) if rows.labels else ()
+    is_named = np.array([label.text in named and label.column not in files[0].numeric for label in rows.labels], bool)
+    borne = rows.borne_out()
+    if (doubtful := rows.doubtful(borne) & ~is_named).any():
+        label = rows.labels[doubtful.argmax()]
+        fact = f"is labelled {label.text!r}, but its numbers do not sum or average the other rows"
+        raise rows.refusal(rows.marked[doubtful], rows.marked[borne], fact, label)
+    rows.refuse_unlabelled(rows.marked[borne])
+    return [Total(*rows.place(rows.marked[at])[1:], rows.labels[at].text) for at in np.flatnonzero(borne & ~is_named)]
+
+
+def _has_sign(cells: Cells) -> bool:
+    """Whether the file is worth reading whole."""
+    if cells.is_short:
+        return True
+    sheet, head, tail = cells.sheet, cells.head, cells.tail
+    # Each column of a long Parquet file costs the reading of a row group.
+    positions = cells.numeric if sheet.sample else cells.numeric[:3]
+    first, last = cells.numbers(head, positions), cells.numbers(tail, positions)
+    first = first[(~np.isnan(first)).any(axis=1).argmax() :] if len(first) else first
+    ends = [(first[0], first[1:])] if len(first) else []
+    ends += [(last[row], last[:row]) for row in range(-min(_LAST_ROWS, len(last)), 0)]
+    if any(_stands_out(row, others) for row, others in ends) or len(last) < LEAST_ROWS or _run_above(last) is not None:
+        return True
+    if isinstance(head, TextPiece):
+        is_searched = head.file.size <= _SEARCHED_BYTES
+    else:
+        is_searched = sheet.rows * len(cells.texts) <= _SEARCHED_CELLS
+    pieces = sheet.pieces if is_searched else (head, tail)
+    found = Counter(label.text for piece in pieces if _may_have_label(piece) for label in cells.labels(piece))
+    if not found:
+        return False
+    # A rating of "average" on many rows is no reason.
+    opening = _Rows([cells], [(cells, head)])
+    often = Counter(label.text for label in opening.labels)
+    return opening.borne_out().any() or any(often[text] < 5 or _is_total(text) for text in found)
+
+
+def _may_have_label(piece: Piece) -> bool:
+    return not isinstance(piece, TextPiece) or has_stem(pl.Series([piece.text().decode(errors="ignore")]))
+
+
+def _stands_out(row: Floats, others: Floats) -> bool:
+    """Whether it dwarfs its neighbours as a total would, or lies at their centre as means would."""
+    present = ~np.isnan(others)
+    count, kept = present.sum(axis=0), np.where(present, others, 0)
+    if len(others) < 2:
+        return True
+    with np.errstate(all="ignore"):
+        towers = (abs(row) > 2 * abs(kept).max(axis=0)) & (abs(row) > abs(kept.sum(axis=0)) / 2)
+        mean = kept.sum(axis=0) / count
+        spread = np.sqrt((np.where(present, others - mean, 0) ** 2).sum(axis=0) / count)
+        gaps = (abs(row - mean) / spread)[(spread > 0) & ~np.isnan(row)]
+    is_central = len(gaps) > 1 and gaps.max() < min(0.5, 4 / len(others) ** 0.5) and gaps.prod() < 1e-3
+    return bool((towers & ((kept != 0).sum(axis=0) > 1)).any() or is_central)
+
+
+def _run_above(values: Floats) -> int | None:
+    """How many rows above it the last row sums, in two columns or more."""
+    above = values[-2 : -_LONGEST_RUN - 2 : -1]
+    with np.errstate(all="ignore"):
+        is_near = abs(np.nancumsum(above, axis=0) - values[-1]) <= 1e-6 * abs(values[-1])
+    runs = np.flatnonzero((is_near & (values[-1] != 0)).sum(axis=1)[1:] > 1) + 2
+    return int(runs[0]) if len(runs) else None
+
+
+def _is_total(text: str) -> bool:
+    return bool(re.fullmatch(rf"(?i)\W*(?:{TOTAL}|{UNSPACED})\W*", text))
+
+
+class _Rows:
+    """A table's numbers in blocks. A row that has a label, or is at an end, is a block of its own."""
+
+    def __init__(self, files: Sequence[Cells], pieces: Sequence[tuple[Cells, Piece]]) -> None:
+        self.pieces, self.positions = pieces, files[0].numeric
+        self.is_single = sum(cells.sheet.rows for cells in files) * len(self.positions) <= _SINGLE_CELLS
+        self.centre = np.full(len(self.positions), np.nan)
+        self.labels: list[Label] = []  # whose `row` is a block
+        blocks, firsts, places, count = [], [], [], 0
+        for index, (cells, piece) in enumerate(pieces):
+            if not len(values := cells.numbers(piece, self.positions)):
+                continue
+            self.centre = np.where(np.isnan(self.centre), np.fmin.reduce(values[:1000]), self.centre)
+            self.centre = np.where(np.isnan(self.centre), np.fmin.reduce(values), self.centre)
+            labels = cells.labels(piece, statistics=index == len(pieces) - 1) if _may_have_label(piece) else []
+            labels = [
+                one
+                for one in labels
+                if not np.isnan(values[one.row]).all()
+                and (len(values) - one.row <= LEAST_ROWS or not _is_statistic(one.text))
+            ]
+            alone = np.array(
+                [*range(LEAST_ROWS), *range(len(values) - LEAST_ROWS, len(values)), *(one.row for one in labels)]
+            )
+            starts = np.arange(len(values)) if self.is_single else np.union1d(alone, alone + 1)
+            starts = starts[(starts >= 0) & (starts < len(values))]
+            found = np.searchsorted(starts, [one.row for one in labels]) + count
+            self.labels += [replace(one, row=int(at)) for one, at in zip(labels, found, strict=True)]
+            by_column = (moments(values[:, [at]], self.centre[[at]]) for at in range(values.shape[1]))
+            blocks.append(
+                moments(values, self.centre)
+                if self.is_single
+                else np.dstack([np.add.reduceat(one, starts) for one in by_column])
+            )
+            firsts.append(values[starts])
+            places.append(np.column_stack([np.full(len(starts), index), starts]))
+            count += len(starts)
+        width = len(self.positions)
+        self.blocks: Floats = np.concatenate(blocks or [np.zeros((0, 4, width))])
+        self.values: Floats = np.concatenate(firsts or [np.zeros((0, width))])  # of each block's first row
+        self._places = np.concatenate(places or [np.zeros((0, 2), int)])
+        self.filled: Mask = self.blocks[:, 0].sum(axis=1) > 0
+        self.marked: Ints = np.array([label.row for label in self.labels], np.intp)
+
+    def place(self, block: int) -> tuple[Cells, Piece, int]:
+        index, row = self._places[block]
+        return *self.pieces[index], int(row)
+
+    def _all_but(self, blocks: Ints) -> Mask:
+        counted = np.ones(len(self.blocks), bool)
+        counted[blocks] = False
+        return counted
+
+    @cached_property
+    def _is_bare(self) -> Mask:
+        """Total, as against Total Energies or North Total."""
+        pattern = re.compile(rf"(?i)\W*(?:{KEYWORD}|{STATISTIC})\W*")
+        return np.array([bool(pattern.fullmatch(label.text)) for label in self.labels], bool)
+
+    @cached_property
+    def _families(self) -> list[Ints]:
+        """Labels of one make in one column, such as North Total and South Total."""
+        families, makes = defaultdict(list), {}
+        for index, label in enumerate(self.labels):
+            if label.text not in makes:
+                word = re.search(rf"(?i)(?<![^\W_]){KEYWORD}(?![^\W_])|{UNSPACED}", label.text)
+                makes[label.text] = (
+                    (word[0].lower(), word.start() > 0, word.end() < len(label.text)) if word else label.text
+                )
+            families[label.column, makes[label.text]].append(index)
+        return [np.array(family) for family in families.values()]
+
+    def borne_out(self) -> Mask:
+        """For each label, whether its row sums or averages a run of rows next to it, or all of them."""
+        borne = np.zeros(len(self.marked), bool)
+        if not self.labels:
+            return borne
+        chance, is_whole = np.ones(len(borne)), borne.copy()
+        is_statistic = np.array([_is_statistic(label.text) for label in self.labels])
+        for attempt in range(6):
+            # At first no labelled row counts as data. Then names may, and outer totals span the inner ones.
+            summing = borne | self._is_bare
+            trials = [(~borne, np.ones_like(borne)), (summing, summing), (~borne & summing, summing)]
+            trials += [(np.ones_like(borne), np.ones_like(borne)), (borne, borne)] if attempt < 2 else []
+            for bounds, uncounted in trials:
+                found, whole = self._compare(self.marked[bounds], self.marked[uncounted])
+                chance, is_whole = np.fmin(chance, found), is_whole | whole
+            if attempt == 0:
+                chance = np.fmin(chance, self._search(chance))
+            before, borne = borne, self._judge(chance, is_whole) & ~is_statistic
+            if borne.all() or (borne == before).all():
+                break
+        return borne
+
+    def _compare(self, bounds: Ints, uncounted: Ints) -> tuple[Floats, Mask]:
+        """With the run up to the bound above, the run down to the one below, all above, and all."""
+        counted, at = self._all_but(uncounted), self.marked
+        sums, edges = running(self.blocks, counted), np.concatenate([[0], bounds, [len(self.blocks)]])
+        above, below = edges[np.searchsorted(bounds, at)], edges[np.searchsorted(bounds, at, "right") + 1]
+        runs = (sums[at] - sums[above], sums[below] - sums[at + 1], sums[at], sums[at] + sums[-1] - sums[at + 1])
+        return best([match(self.values[at], run, self.centre) for run in runs])
+
+    def _search(self, chance: Floats) -> Floats:
+        """With runs of any length above, since some groups may lack a subtotal."""
+        found, sums = np.ones(len(chance)), running(self.blocks, self._all_but(self.marked))
+        for index in np.flatnonzero(chance > 1e-6)[-_MOST_SEARCHES:]:
+            if len(runs := sums[at := self.marked[index]] - sums[max(0, at - _LONGEST_RUN) : at]):
+                tried = match(self.values[[at]], runs, self.centre)
+                found[index] = np.where(tried.sums > 0, tried.chance * len(runs), 1).min()
+        return found
+
+    def _judge(self, chance: Floats, is_whole: Mask) -> Mask:
+        """A row can be sure alone. Sums of small numbers are sure only together."""
+        borne = np.zeros(len(chance), bool)
+        fits = is_whole | (chance < 1e-2)
+        is_total = np.array([_is_total(label.text) for label in self.labels])
+        for family in self._families:
+            borne[family] = chance[family] * len(family) < np.where(
+                is_total[family], 2e-2, np.where(self._is_bare[family], 1e-3, 1e-5)
+            )
+            is_regular = len(family) > 1 and fits[family].mean() >= 0.75 and np.median(chance[family]) < 0.5
+            if (is_regular and np.log(chance[family] + 1e-300).sum() < np.log(1e-5)) or borne[family].mean() >= 0.5:
+                borne[family] |= fits[family]
+            elif len(family) > 2 * LEAST_ROWS:
+                borne[family] &= chance[family] < 1e-12  # A level that many rows have agrees now and then.
+        return borne
+
+    def doubtful(self, borne: Mask) -> Mask:
+        """Rows that the numbers do not bear out, and whose label is no name or level either."""
+        doubtful, at = np.zeros(len(borne), bool), self.marked
+        first, last = np.flatnonzero(self.filled)[[0, -1]]
+        is_unbroken = np.cumsum(self._all_but(at)[: last + 1] & self.filled[: last + 1])
+        is_closing = is_unbroken[at] == is_unbroken[-1]  # Only labelled rows follow it.
+        for family in self._families:
+            label, rows = self.labels[family[0]], at[family]
+            if not self._is_bare[family[0]]:
+                is_suffixed = re.search(rf"(?i){KEYWORD}\W*$", label.text)
+                doubtful[family] = bool(is_suffixed) and borne[family].mean() >= 0.5
+            elif _is_total(label.text):
+                is_spaced = (np.diff(rows) > 1).all() and (rows[0] == first or is_closing[family[-1]])
+                doubtful[family] = len(family) < 3 or is_spaced or borne[family].mean() >= 0.5
+            elif len(family) == 1 and is_closing[family[0]]:
+                # Further along a full row, "average" is as likely to be a rare answer. SD may be South Dakota.
+                stands_apart = label.column == 0 or label.column in self.positions or np.isnan(self.values[rows]).any()
+                is_mean = re.match(rf"(?i)\W*(?!all|m[eé]dia\b)(?:{MEAN}|median)", label.text)
+                doubtful[family] = bool(is_mean and stands_apart) or (borne & is_closing).any()
+            else:
+                doubtful[family] = borne[family].mean() >= 0.5
+        return doubtful & ~borne
+
+    def refuse_unlabelled(self, totals: Ints) -> None:
+        counted = self._all_but(totals) & self.filled
+        if len(rows := np.flatnonzero(counted)) <= LEAST_ROWS:
+            return
+        whole, last = self.blocks[counted].sum(axis=0), rows[-_LAST_ROWS:]
+        ends = np.array([rows[0], *last])
+        others = whole - np.concatenate([self.blocks[rows[:1]], self.blocks[last][::-1].cumsum(axis=0)[::-1]])
+        found = match(self.values[ends], others, self.centre)
+        is_sum = (found.sums > 1 - found.is_whole) & (found.chance < 1e-4)
+        is_mean = found.is_whole & (found.means > 1) & (found.chance < 1e-7)
+        for index in np.flatnonzero((is_sum | is_mean) & (others[:, 0].max(axis=1) >= LEAST_ROWS)):
+            fact = f"holds the {'total' if is_sum[index] else 'mean'} of the other rows"
+            raise self.refusal(ends[index:] if index else ends[:1], totals, fact)
+        # Subtotals without a label: each sums the rows back to the one before it.
+        chain, values = [], self.values[rows]
+        while self.is_single and len(values) > 2 and (run := _run_above(values)):
+            chain.insert(0, rows[len(values) - 1])
+            values = values[: -run - 1]
+        if len(chain) > 1 and not len(values):
+            raise self.refusal(
+                np.array(chain), totals, f"is the first of {len(chain)} subtotals of the rows above them"
+            )
+
+    def refusal(self, blocks: Ints, totals: Ints, fact: str, label: Label | None = None) -> InputError:
+        """--lines overrides every guess, so its value must leave out the sure totals too."""
+        cells, piece, row = self.place(blocks[0])
+        message = f"{cells.sheet.name} seems to have a summary row at {piece.locate(row)}: it {fact}."
+        own = [at for at in np.flatnonzero(self.filled)[[0, -1]] if self.place(at)[0] is cells]
+        if len(own) < 2 or len(blocks) + len(totals) > LEAST_ROWS:
+            ways = "Remove such rows, or name the lines that hold the data with --lines; --lines 1- keeps every row."
+        else:
+            first, last = self._line(own[0]), self._line(len(self.blocks) - 1)
+            sure = [self._line(at) for at in totals]
+            out = without(first, {*sure, *map(self._line, blocks)}, last)
+            ways = f"Leave it out with --lines {out}, or keep it with --lines {without(first, sure, last)}."
+        if label and label.column not in self.positions and (name := cells.sheet.columns[label.column]):
+            column = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+            condition = f"{column} is distinct from '{label.text}'"
+            if len(blocks) + len(totals) > LEAST_ROWS and "'" not in label.text:
+                quoted = f'"{condition}"' if re.fullmatch(r"[\w ']+", condition) else shlex.quote(condition)
+                ways = f"Leave such rows out with --where {quoted}, or keep every row with --lines 1-."
+        return InputError(f"{message} {ways}")
+
+    def _line(self, block: int) -> int:
+        _, piece, row = self.place(block)
+        return int(piece.locate(row).split()[-1])
+
+
+def _is_statistic(text: str) -> bool:
+    return bool(re.fullmatch(f"(?i)(?:{STATISTIC}) ?:?", text))
