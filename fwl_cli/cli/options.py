@@ -97,7 +97,7 @@ def takes_request(*, without: Collection[str] = (), optional: Collection[str] = 
 
 def takes_reading(function: Function) -> Command:
     """A command with FILE and the reading options, in its parameters `file` and `reading`."""
-    return command(function, {"file", *Reading.__annotations__}, {"file"})
+    return command(function, {"file", *vars(Reading())}, {"file"})
 
 
 def command(function: Function, shared: Collection[str] = (), required: Collection[str] = ()) -> Command:

@@ -1,12 +1,12 @@
 """From the words of a command line to a `Request`, and from an exception to an exit code."""
 
 import errno
-from dataclasses import fields
 
 import pytest
 
 from fwl_cli.cli.app import COMMANDS
 from fwl_cli.cli.commands.fit import fit
+from fwl_cli.cli.options import OPTIONS
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.records.request import Reading, Request
 from tests.report.records import make_result
@@ -110,9 +110,12 @@ def test_every_exception_has_an_exit_code(monkeypatch, capsys, error, code, ment
     assert out == "" and mention in err and bool(err) == bool(mention)
 
 
-def test_every_field_of_a_request_has_an_option():
-    declared = {param.name for param in fit.params}
-    assert {field.name for field in (*fields(Request), *fields(Reading))} - declared == {"reading"}
+@pytest.mark.parametrize("name", sorted(OPTIONS.keys() - {"file"}))
+def test_every_option_reaches_the_request(requested, name):
+    (option,) = (param for param in fit.params if param.name == name)
+    value = [] if option.is_flag else [getattr(option.type, "choices", ["7"])[-1]]
+    request, plain = requested(*MODEL, *option.opts, *value), Request("d.csv", y=("y",), treat=("x",))
+    assert request != plain or value == [getattr(plain, name)]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

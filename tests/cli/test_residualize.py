@@ -75,7 +75,7 @@ def command_in(run):
 
 
 def figures(fits):
-    return [[fit["n"], fit["df"], *term.values()][:8] for fit in fits for term in fit["fwl"].values()]
+    return [[fit["n"], fit["df"], *term.values()] for fit in fits for term in fit["estimate"].values()]
 
 
 def assert_same_figures(found, expected):
@@ -120,6 +120,7 @@ OPTIONS = [
     "--absorb year --cluster state:year",
     "--se nw --time year --panel worker --lags 2 --absorb year",
     "--extra-df 7",
+    "--cluster state --df conventional",
     "--weights signed --where 'signed > 0'",
     "--derive 'half = W / 2' --derive 'v = half + 1' --derive 'c2 = c * c' --controls c2 --weights v",
 ]
@@ -157,6 +158,35 @@ def test_no_command_is_printed_where_the_weights_would_be_read_back_as_other_num
     model = [source, *MODEL, "--weights", "w", "--decimal", ","]
     assert command_in(fwl("residualize", *model)) is None
     assert command_in(fwl("residualize", *model, "-o", tmp_path / "out.parquet"))
+
+
+def cycled(*cells):
+    return pl.Series(list(cells) * (ROWS // len(cells)))
+
+
+MONTHS = cycled(*(f"0{day}/{month:02}/2020" for day in (1, 2) for month in range(1, 7)))
+AWKWARD_INPUTS = {
+    "decimal commas": ({}, {"separator": ";", "decimal_comma": True}, "--weights w"),
+    "levels that are one number": ({"g": cycled("1.1", "1.10", "2.1", "2.10", "3.5")}, {}, "--cluster g"),
+    "NA as a code": ({"g": cycled("NA", "EU", "AS", "AF")}, {}, "--cluster g --na g="),
+    "a word for missing": ({"w": cycled("1", "2", "gone", "3")}, {}, "--weights w --na w=gone"),
+    "a number for missing": ({"w": cycled(1, 2, -9, 3)}, {}, "--weights w --na -9"),
+    "a code that is a number": ({"w": cycled(*[1, 2, 3] * 13, 9999)}, {}, "--weights w --numeric w"),
+    "a word outside the filter": ({"w": cycled("1", "2", "gone", "3")}, {}, "--weights w --where \"w <> 'gone'\""),
+    "dates": ({"day": MONTHS}, {}, "--derive 'm = month(day)' --cluster m --date-order dmy"),
+    "dates in the filter only": ({"day": MONTHS}, {}, "--where 'month(day) > 1' --weights w --date-order dmy"),
+    "chosen lines": ({"state": cycled(*"abcdefg", "Total")}, {}, "--cluster state --lines 10-201"),
+    "no header": ({}, {"include_header": False}, "--no-header --y c1 --treat c3 --controls c4 --cluster c7"),
+}
+
+
+@pytest.mark.parametrize(("columns", "style", "options"), AWKWARD_INPUTS.values(), ids=AWKWARD_INPUTS)
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_the_follow_up_reads_its_columns_as_the_model_did(fwl, frame, tmp_path, columns, style, options, name):
+    frame.with_columns(**columns).write_csv(source := tmp_path / "in.csv", **style)
+    model = [source, *([] if "--y" in options else MODEL), *shlex.split(options)]
+    command = command_in(fwl("residualize", *model, "-o", tmp_path / name))
+    assert_same_figures([fwl(*command, "--format", "json").fit], [fwl("fit", *model, "--format", "json").fit])
 
 
 def test_text_that_parquet_stores_stays_text(fwl, frame, tmp_path):

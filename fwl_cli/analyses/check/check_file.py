@@ -3,7 +3,7 @@
 import glob
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -31,16 +31,18 @@ _NOTHING = Request("")
 Entry = dict[str, Any]
 
 
-def read_checks(path: str, beside: Request = _NOTHING) -> list[Check]:
+def read_checks(path: str, beside: Request = _NOTHING, options: Collection[str] = _KINDS) -> list[Check]:
     """A fault in one check becomes its `defect`; only a fault in the whole file is raised.
 
     `beside` is what the command line gives: data in place of the file's, and the machine's resources.
+    `options` are the fields of a request that the command line offers.
     """
     given = {key: value for key in ("file", "memory", "scheduler") if (value := getattr(beside, key)) not in (None, "")}
     if beside != replace(_NOTHING, **given):
         raise InputError(f"With --config, the model and the reading options belong in {path}. Move them there.")
     defaults, entries = _split(_load(path), path)
-    shared, defects = _settings(defaults, Path(path).parent)
+    known = [*options, *vars(Criteria())]
+    shared, defects = _settings(defaults, Path(path).parent, known)
     if defects:
         raise InputError(f"{path}: {' '.join(defects)}")
     if not entries:
@@ -51,7 +53,7 @@ def read_checks(path: str, beside: Request = _NOTHING) -> list[Check]:
             raise InputError(f'{path}: check {number} has no name. Write name = "...".')
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path}: two checks are named '{repeated[0]}'. Rename one.")
-    settings = [_settings(entry, Path(path).parent) for entry in entries]
+    settings = [_settings(entry, Path(path).parent, known) for entry in entries]
     files = sorted({file for own, _ in settings if (file := (shared | own).get("file"))})
     if beside.file and len(files) > 1:
         raise InputError(
@@ -105,13 +107,13 @@ def _check(name: str, values: Mapping[str, Any], defects: list[str], path: str) 
     return Check(name, build(Request, values), build(Criteria, values), defect)
 
 
-def _settings(entry: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], list[str]]:
+def _settings(entry: Mapping[str, Any], folder: Path, known: Collection[str]) -> tuple[dict[str, Any], list[str]]:
     """The values that are sound, by field name, and what is wrong with the rest."""
     values, defects = {}, []
     for key, value in entry.items():
         name = key.replace("-", "_")
-        if name not in _KINDS:
-            near = ["file"] if name in _WORDS_FOR_FILE else get_close_matches(name, _KINDS, n=1)
+        if name not in known:
+            near = ["file"] if name in _WORDS_FOR_FILE else get_close_matches(name, known, n=1)
             defects.append(f"Unknown key '{key}'." + (f" Did you mean '{near[0].replace('_', '-')}'?" if near else ""))
         elif name in values:
             defects.append(f"'{key}' is given twice, once with a hyphen. Keep one.")
@@ -130,7 +132,8 @@ def _value(name: str, value: Any, folder: Path) -> Any:
     if name in _PAIRED and isinstance(value, dict):
         value = [f"{key}={msgspec.convert(_spelt(item), str)}" for key, item in value.items()]
     if get_origin(_KINDS[name]) is tuple:
-        value = [_spelt(item) for item in (value if isinstance(value, list) else [value])]
+        value = value if isinstance(value, list) else [value]
+        value = [_spelt(item) for item in value] if get_args(_KINDS[name])[0] is str else value
     value = msgspec.convert(value, _KINDS[name])
     return _beside(folder, value) if name in ("file", "baseline") else value
 

@@ -1,30 +1,26 @@
-"""The fit that gives the full model's coefficients and SEs from residualized rows."""
+"""The fit that gives the full model's coefficients and SEs from residualized rows.
 
+Residuals are plain numbers. The other columns that it reads are the input's own cells, so it repeats every option
+that bore on them. Only their decimal mark can be lost on the way, which `Spellings` watches for.
+"""
+
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from fwl_cli import pipeline
+import polars as pl
+
 from fwl_cli.data.spec.expressions import names_in
 from fwl_cli.data.spec.names import Names
-from fwl_cli.errors import FwlError
 from fwl_cli.records.request import Model, Reading, Request, term_name, union
-from fwl_cli.records.result import Fit
 
-SAME = 1e-8  # of max(|coef|, SE)
-_OPTIONS = (
-    "y",
-    "treat",
-    "weights",
-    "freq_weights",
-    "cluster",
-    "se",
-    "time",
-    "lags",
-    "panel",
-    "derive",
-    "where",
-    "level",
-)
+_REPEATED = ("weights", "freq_weights", "se", "time", "lags", "panel", "level", "df")
+_SPELLINGS = {
+    "comma": r"^[^.]*\d,\d[^.]*$",
+    "point": r"\d\.\d",
+    "decimal comma": r"\d,(\d{1,2}|\d{4,})\b|(^|[^\d.,])0,\d",  # and no mark of thousands
+}
 
 
 def carried_columns(model: Model, header: Sequence[str]) -> tuple[str, ...]:
@@ -42,32 +38,60 @@ def _needed(model: Model, header: Sequence[str]) -> tuple[str, ...]:
     return needed
 
 
-def follow_up(request: Request, model: Model, header: Sequence[str], residuals: Sequence[str], removed: int) -> Request:
-    """`residuals` names the outcomes' columns, then the terms'. The request's file is standard input."""
+class Spellings:
+    """The marks in those carried numbers that are written as text."""
+
+    def __init__(self, positions: Mapping[str, int], decimal: str | None) -> None:
+        self._positions, self._decimal = positions, decimal
+        self._seen: dict[str, set[str]] = {}
+
+    def watch(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        for frame in frames:
+            for name, position in self._positions.items():
+                if (cells := frame.to_series(position).alias("")).dtype == pl.String:
+                    seen = self._seen.setdefault(name, set())
+                    seen |= {kind for kind, pattern in _SPELLINGS.items() if cells.str.contains(pattern).any()}
+            yield frame
+
+    def with_commas(self) -> list[str]:
+        """The columns that may have been read with a decimal comma, unlike the residuals beside them."""
+        marks = {".": set(), ",": {"comma", "point"}, None: {"comma"}}[self._decimal]
+        return [name for name, seen in self._seen.items() if seen & marks]
+
+    def proves_its_comma(self, name: str) -> bool:
+        return "decimal comma" in self._seen[name]
+
+
+def follow_up(
+    request: Request, model: Model, header: Sequence[str], residuals: Sequence[str], format: str, commas: Sequence[str]
+) -> Request:
+    """`residuals` names the outcomes' columns, then the terms'. `commas` are the columns with decimal commas."""
     outcomes, needed = len(model.y), _needed(model, header)
-    reads_input = bool(needed)
     return Request(
         file="-",
         y=tuple(residuals[:outcomes]),
         treat=tuple(residuals[outcomes:]),
-        weights=model.weights,
-        freq_weights=model.freq_weights,
         cluster=tuple(map(term_name, model.cluster)),
-        se=model.se,
-        time=model.time,
-        lags=model.lags,
-        panel=model.panel,
+        categorical=tuple(name for name in model.categorical if name in needed),
+        numeric=tuple(name for name in union((model.numeric, commas)) if name in needed),
         derive=tuple(text for name, text in zip(model.derive, request.derive, strict=True) if name in needed),
         # The rows that the filter removed may hold values that a fit refuses, such as negative weights.
-        where=(f"{_identifier(residuals[0])} IS NOT NULL",) if model.where and reads_input else (),
-        level=model.level,
+        where=(f"{_identifier(residuals[0])} IS NOT NULL",) if model.where and needed else (),
         no_intercept=True,
-        extra_df=removed,
-        # Residuals are written with a decimal point, whatever the input has.
-        reading=Reading(decimal="." if request.reading.decimal == "." else None, na=request.reading.na)
-        if reads_input
-        else Reading(),
+        reading=_reading(request.reading, residuals, format, reads_input=bool(needed)),
+        **{name: getattr(model, name) for name in _REPEATED},
     )
+
+
+def _reading(given: Reading, residuals: Sequence[str], format: str, *, reads_input: bool) -> Reading:
+    """The output has a header, and holds just the rows that were read. Where the user chose those, all are data."""
+    rows = Reading(lines=given.lines and ("2-" if format == "csv" else "1-"))
+    if not reads_input:
+        return rows
+    is_number_marked = any(re.fullmatch(r"[-+]?\d*\.?\d+", mark) for mark in given.na or ())
+    na = given.na and (*given.na, *(f"{name}=" for name in residuals if is_number_marked))  # A residual may be 0.
+    decimal = "." if given.decimal == "." and format == "csv" else None
+    return replace(rows, na=na, decimal=decimal, date_order=given.date_order)
 
 
 def _identifier(name: str) -> str:
@@ -80,11 +104,11 @@ def command_line(request: Request) -> str:
 
 
 def option_line(request: Request) -> str:
-    defaults = Request("")
-    options = {name: value for name in _OPTIONS if (value := getattr(request, name)) != getattr(defaults, name)}
-    options |= {name: value for name, value in vars(request.reading).items() if value not in (None, False)}
+    defaults = vars(Request("")) | vars(Reading())
     words = []
-    for name, value in options.items():
+    for name, value in (vars(request) | vars(request.reading)).items():
+        if value == defaults[name] or name in ("file", "reading", "no_intercept", "extra_df"):
+            continue
         flag = "--" + name.replace("_", "-")
         values = list(value) if isinstance(value, tuple) else [str(value)]
         if any(each.startswith("-") for each in values):
@@ -94,20 +118,3 @@ def option_line(request: Request) -> str:
         else:
             words += [flag, *values]
     return shlex.join([*words, "--no-intercept", "--extra-df", str(request.extra_df)])
-
-
-def reproduces(request: Request, fits: Sequence[Fit]) -> bool:
-    """Whether running `request` gives the figures of `fits`."""
-    try:
-        found = pipeline.run(request).fits
-    except FwlError:
-        return False
-    return len(found) == len(fits) and all(map(_same, found, fits))
-
-
-def _same(found: Fit, fit: Fit) -> bool:
-    gaps = [
-        max(abs(new.coef - old.coef), abs(new.se - old.se)) - SAME * max(abs(old.coef), old.se)
-        for new, old in zip(found.fwl.values(), fit.fwl.values(), strict=True)
-    ]
-    return found.n == fit.n and max(gaps) <= 0

@@ -6,7 +6,7 @@ from click.exceptions import Exit
 
 from fwl_cli.analyses.check.criteria import Check, Criteria
 from fwl_cli.analyses.settings import Option
-from fwl_cli.cli.options import Format, takes_request
+from fwl_cli.cli.options import OPTIONS, Format, takes_request
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, notify, show
 from fwl_cli.errors import InputError
@@ -61,7 +61,7 @@ def _checks(request: Request, criteria: Criteria, config: str | None) -> list[Ch
         raise InputError(f"With --config, what to check belongs in {config}. Move it there.")
     from fwl_cli.analyses.check.check_file import read_checks
 
-    return read_checks(config, request)
+    return read_checks(config, request, OPTIONS)
 
 
 def _judge(checks: Sequence[Check], update: bool) -> list[verdicts.Judgement]:

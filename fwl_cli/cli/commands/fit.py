@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from fwl_cli.analyses.settings import Option
-from fwl_cli.cli.options import takes_request
+from fwl_cli.cli.options import OPTIONS, takes_request
 from fwl_cli.cli.outcome import conclude_all
 from fwl_cli.cli.printing import Output, Paper, destination, format_for, paper_table
 from fwl_cli.cli.progress import progress_bar
@@ -62,7 +62,7 @@ def _requests(request: Request, config: str | None) -> dict[str, Request]:
         return {"": request}
     from fwl_cli.analyses.check.check_file import read_checks
 
-    entries = read_checks(config, request)
+    entries = read_checks(config, request, OPTIONS)
     if defects := [f"{each.name}: {each.defect}" for each in entries if each.defect]:
         raise InputError(" ".join(defects))
     return {each.name: each.request for each in entries}

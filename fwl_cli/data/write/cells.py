@@ -1,7 +1,7 @@
 """The input's rows as they are stored, with residual columns beside them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,15 +53,18 @@ class Cells:
     def dtypes(self) -> list[pl.DataType]:
         return [column.dtype for column in self.read(self.table.parts[0]).values()]
 
-    def for_parquet(self) -> "Cells":
-        """A text file stores its numbers as text, which in Parquet would make them words."""
+    def for_parquet(self, levels: Collection[str] = ()) -> "Cells":
+        """A text file stores its numbers as text, which in Parquet would make them words.
+
+        `levels` are typed as categories are, so that 1.1 and 1.10 stay apart.
+        """
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             fact = f"repeats the name '{repeated[0]}'" if repeated[0] else "has several unnamed columns"
             raise InputError(
                 f"The header of {self.table.name} {fact}, which Parquet forbids. Write CSV, or add --only."
             )
         text = [name for name, dtype in zip(self.names, self.dtypes(), strict=True) if name and dtype == pl.String]
-        return replace(self, numbers=list(self._number_readers(text)))
+        return replace(self, numbers=list(self._number_readers(text, levels)))
 
     def for_csv(self) -> "Cells":
         for name, dtype in zip(self.names, self.dtypes(), strict=True):
@@ -74,16 +77,16 @@ class Cells:
     def _key(self, name: str) -> str:
         return str(self.table.columns.index(name))
 
-    def _number_readers(self, names: Sequence[str]) -> Iterator[_Numbers]:
+    def _number_readers(self, names: Sequence[str], levels: Collection[str]) -> Iterator[_Numbers]:
         """Readers for those of `names` that hold only numbers. A column that is ambiguous stays text."""
         if not names:
             return
         try:
-            numbers = self._settled(self.table.reader(names, categories=(), outcomes=()))
+            numbers = self._settled(self.table.reader(names, categories=levels, outcomes=()))
         except InputError:
             if half := len(names) // 2:
-                yield from self._number_readers(names[:half])
-                yield from self._number_readers(names[half:])
+                yield from self._number_readers(names[:half], levels)
+                yield from self._number_readers(names[half:], levels)
         else:
             if _has_numbers(numbers.reader):
                 yield numbers

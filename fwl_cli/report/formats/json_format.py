@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any
 
 from fwl_cli.records.request import Model, term_name
@@ -11,7 +12,8 @@ from fwl_cli.records.result import Fit, Result
 
 SCHEMA = 1
 TERM_OPTIONS = ("treat", "controls", "absorb", "instruments", "cluster")
-_ONLY_REPORTING = ("level", "show_controls", "test")
+_ONLY_REPORTING = ("level", "adjust", "show_controls", "test")
+_ALWAYS = ("df", "levels", "reference", "anderson_rubin", "rests_on", "outcome_mean", "arms", "orthogonality")
 _MOST_FITS_INDENTED = 20
 
 Document = dict[str, Any]
@@ -19,7 +21,7 @@ Document = dict[str, Any]
 
 def result_document(result: Result) -> Document:
     """Each field of a record is a key. A command may add keys to this, or to each of `fits`, before `to_json`."""
-    head = {"schema": SCHEMA, **vars(result), "model": model_document(result.model)}
+    head = {"schema": SCHEMA, **_opened(result), "model": model_document(result.model)}
     del head["fits"]  # They come last, being long.
     return head | {"fits": [fit_document(fit) for fit in result.fits]}
 
@@ -44,16 +46,18 @@ def model_choices(model: Model) -> dict[str, set[str]]:
 
 def _items(value: Any) -> set[str]:
     if isinstance(value, dict):
-        return {f"{key}={item.strip()}" for key, item in value.items()}
+        return {
+            f"{key}={item.strip() if isinstance(item, str) else ','.join(sorted(item))}" for key, item in value.items()
+        }
     if isinstance(value, list):
-        return {item.strip() for item in value}
+        return {str(item).strip() for item in value}
     return set() if value is None or value is False else {"yes" if value is True else str(value)}
 
 
 def fit_document(fit: Fit) -> Document:
     first = dict.fromkeys(("outcome", "group", "estimate"))
     dropped = {"dropped_controls": list(fit.dropped_controls), "dropped_reasons": fit.dropped_controls}
-    return first | vars(fit) | dropped
+    return first | _opened(fit) | dropped
 
 
 def to_json(document: Document) -> str:
@@ -72,7 +76,16 @@ def _dump(node: Any, indent: int | None = None) -> str:
 
 
 def _opened(node: Any) -> Document:
-    return dict(node) if isinstance(node, Mapping) else vars(node)
+    if isinstance(node, Mapping):
+        return dict(node)
+    unused = [name for name in _optional(node.__class__) if getattr(node, name) is None]
+    return {name: value for name, value in vars(node).items() if name not in unused} if unused else vars(node)
+
+
+@cache
+def _optional(record: Any) -> list[str]:
+    """A field whose default is None belongs to some option or method, and is no key until that fills it."""
+    return [field.name for field in fields(record) if field.default is None and field.name not in _ALWAYS]
 
 
 def _finite(node: Any) -> Any:
