@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 from fwl_cli.cli import exits
+from fwl_cli.cli.address_space import guard_address_space
 from fwl_cli.cli.command import write_help
 from fwl_cli.cli.signals import unwind_on_signals
 from fwl_cli.cli.streams import prepare_streams
@@ -26,6 +27,7 @@ def main() -> NoReturn:
     # Batches run side by side, so threads inside BLAS would only contend with them. NumPy reads this as it loads.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     prepare_streams()
+    guard_address_space()
     unwind_on_signals()
     exits.leave(run(sys.argv[1:]))
 

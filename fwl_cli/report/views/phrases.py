@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from fwl_cli.records.request import Model, Term, term_name
-from fwl_cli.records.result import ColumnUse, Estimate, FirstStage, Fit, WaldTest
+from fwl_cli.records.result import ColumnUse, Estimate, FirstStage, Fit, Thin, WaldTest
 from fwl_cli.report.figures import counted, degrees, figure, p_value, statistic
 from fwl_cli.report.views.notices import subject_label
 
@@ -152,26 +152,31 @@ def thin_lines(
     fits: Sequence[Fit], label: Callable[[Fit, str], str] | None = None, *, tabled: bool = False
 ) -> list[str]:
     """Why terms have fewer degrees of freedom than their fit. Where `tabled`, the figures have columns of their own."""
-    lone, few = [], []
+    lone, few, carried = [], [], []
     for fit in fits:
         for term, thin in fit.thin.items():
-            name = label(fit, term) if label else subject_label(fit, term) if len(fits) > 1 else term
+            name = label(fit, term) if label else f"'{subject_label(fit, term) if len(fits) > 1 else term}'"
             if (df := answer(fit, term).df) is None:
-                lone.append(
-                    f"{name} rests on {thin.rests_on or 'one cluster or row'}, so it has no p-value or interval."
-                )
+                place = thin.rests_on or "one cluster or row"
+                lone.append(f"{name} rests on {place}, so it has no p-value or interval.")
             else:
-                carriers = "rows" if thin.unit == "rows" else f"clusters of {thin.unit}"
+                carried.append(thin)
                 few.append(
-                    f"{name} is carried by about {thin.effective:.1f} {carriers}, so its p and interval use "
-                    f"{degrees(df)} df. On the conventional {fit.df:,} df, {_p(thin.conventional_p)}."
+                    f"Only about {_carriers([thin])} carry {name}, so its p and interval use {degrees(df)} df. "
+                    f"On the conventional {fit.df:,} df, {_p(thin.conventional_p)}."
                 )
     if few and tabled:
         few = [
-            "Where few clusters or rows carry a term, its p and interval use its own df. "
-            "'usual p' is the conventional one."
+            f"Only about {_carriers(carried)} carry a term that shows a 'usual p', so its p and interval use "
+            "fewer df. The usual p is on the conventional df."
         ]
     return [*_first(lone, "without a p-value"), *_first(few, "on fewer df")]
+
+
+def _carriers(thin: Sequence[Thin]) -> str:
+    ends = dict.fromkeys(f"{end(each.effective for each in thin):.1f}" for end in (min, max))
+    units = dict.fromkeys("rows" if each.unit == "rows" else f"clusters of {each.unit}" for each in thin)
+    return f"{' to '.join(ends)} {' or '.join(units)}"
 
 
 def _first(lines: list[str], kind: str) -> list[str]:
