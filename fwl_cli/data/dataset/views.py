@@ -36,7 +36,7 @@ class View:
         outcomes = [name for name in model.y if name not in self.left_out]
         regressors = [name for name in union(model.regressors) if name not in self.reader.categories]
         weights = [model.weight_column] if model.weight_column else []
-        return self._keys(union((outcomes, regressors, weights, [PASSES] if model.where else [])))
+        return self._keys(union((outcomes, regressors, weights, model.auxiliary, [PASSES] if model.where else [])))
 
     @cached_property
     def factors(self) -> Mapping[str, str]:
