@@ -1,5 +1,7 @@
 """Sums that add up over blocks, batches and machines."""
 
+import sys
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -62,16 +64,24 @@ def span_of(codes: Ints, size: int) -> tuple[int, int]:
 
 
 def _summed(codes: Ints, size: int, values: Floats) -> Floats:
-    if len(values) >= SPARSE_WIDTH and len(codes) > 1 and values.flags.f_contiguous:
+    # Both ways add in the same order. SciPy's lets other threads run, but is worth importing only for many values.
+    wide = len(values) >= SPARSE_WIDTH and values.flags.f_contiguous
+    if len(codes) > 1 and (wide or (len(values) > 2 and values.size > 2**15 and "scipy.sparse" in sys.modules)):
         from scipy.sparse import csc_array
 
-        dummies = csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape=(size, len(codes)))
+        ones, steps = _one_a_row(len(codes))
+        dummies = csc_array((ones, codes, steps), shape=(size, len(codes)))
         product: Floats = dummies @ values.T
         return product
     sums = np.zeros((len(values), size))
     for total, row in zip(sums, values, strict=True):
         np.add.at(total, codes, row)
     return sums.T
+
+
+@lru_cache(4)
+def _one_a_row(rows: int) -> tuple[Floats, Ints]:
+    return np.ones(rows), np.arange(rows + 1)
 
 
 class Totals(dict[Any, Any]):

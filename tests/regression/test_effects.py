@@ -39,7 +39,7 @@ def each_solver(request, monkeypatch):
     if request.param == "dense":
         return
     monkeypatch.setattr(solver, "DENSE_LEVELS", 0)
-    monkeypatch.setattr(schur, "BAND_LEVELS", 16)
+    monkeypatch.setattr(schur, "BAND_ENTRIES", 16)
     monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
     if request.param == "partial factorisation":
         for name, value in (("PATIENCE", 0), ("MOST_FLOPS", 0), ("NEAR", 3)):

@@ -28,9 +28,14 @@ def cross(left: Floats, right: Floats) -> Floats:
 class Dummies:
     """A column for each level of a factor, which holds `times`, or 1, in that level's rows."""
 
-    codes: Ints
+    stored: Ints
     size: int
     times: Floats | None = None
+
+    @cached_property
+    def codes(self) -> Ints:
+        """As NumPy indexes with them."""
+        return self.stored.astype(np.intp, copy=False)
 
     def cross(self, values: Floats) -> LevelSums:
         """With `values` (r, rows)."""
@@ -61,7 +66,7 @@ class Block:
             wide = self.frame.wide[part] if isinstance(part, int) else None
             factor = part if isinstance(part, tuple) else self.frame.wide[part].factor
             times = _product(wide, self.batch, self.rows).astype(float) if wide and wide.numbers else None
-            codes = self.batch.codes[factor][self.rows].astype(np.intp)
+            codes = self.batch.codes[factor][self.rows]
             self._dummies[part] = Dummies(codes, self.frame.sizes[factor], times)
         return self._dummies[part]
 

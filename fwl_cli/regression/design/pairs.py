@@ -1,16 +1,18 @@
 """The cross-products of two factors' dummies: a sum for each pair of their levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
-from fwl_cli.level_sums import LevelSums, span_of
+from fwl_cli.level_sums import LevelSums
 from fwl_cli.records.request import Allowance, term_name
 from fwl_cli.regression.design.blocks import Block, Frame, Part
 
+T = TypeVar("T")
 Matrix = Any
 """A NumPy array or a SciPy sparse array. SciPy is imported only for factors that need it."""
 Pair = tuple[Part, Part]
@@ -18,6 +20,7 @@ Pair = tuple[Part, Part]
 SMALL_CELLS = 2**18  # a table of pairs this small is dense, however few of its cells are occupied
 BYTES_PER_CELL = 12  # of a dense table, with room for the work on it
 BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
+PROBE, REPEATED = 1024, 0.8  # pairs are joined where so many rows show fewer than this share to be distinct
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class PairPlan:
         for times in (first.times, second.times):
             weights = weights if times is None else times if weights is None else weights * times
         if not self.dense:
-            return SparsePairs(self, first.codes, second.codes, weights)
+            return SparsePairs(self, first.stored, second.stored, weights)
         keys = first.codes * self.shape[1]
         keys += second.codes
         return LevelSums(keys, self.shape[0] * self.shape[1], block.values[:1] if weights is None else weights[None])
@@ -48,11 +51,10 @@ class SparsePairs:
 
     def __init__(self, plan: PairPlan, first: Ints, second: Ints, weights: Floats | None) -> None:
         self.plan, self.seen, self.settled = plan, len(first), 0
-        low, stop = span_of(first, plan.shape[0])
-        if stop - low <= len(first):
-            first, second, weights = _merged(first * plan.shape[1] + second, weights, plan.shape[1])
-        weights = np.ones(len(first)) if weights is None else weights.astype(float)
-        self.pieces = [(first.astype(np.int32), second.astype(np.int32), weights)]
+        sample = first[:PROBE].astype(np.int64) * plan.shape[1] + second[:PROBE]
+        if np.count_nonzero(np.diff(np.sort(sample))) < REPEATED * len(sample):
+            first, second, weights = _merged(first.astype(np.int64) * plan.shape[1] + second, weights, plan.shape[1])
+        self.pieces = [(first.astype(np.int32, copy=False), second.astype(np.int32, copy=False), weights)]
         self.held = len(first)
 
     def __iadd__(self, other: "SparsePairs") -> Self:
@@ -66,26 +68,46 @@ class SparsePairs:
         plan = self.plan
         room = (plan.memory.free - plan.reserved) // BYTES_PER_PAIR
         if self.held > min(max(2**24, 2 * self.settled), room):
-            matrix = self.matrix().tocoo()
+            matrix = self.matrix(merged=True).tocoo()
             self.pieces = [(matrix.row, matrix.col, matrix.data)]
             self.held = self.settled = matrix.nnz
             if self.held > 0.9 * room:
                 needed = pair_bytes(*plan.shape, plan.rows, self.held * plan.rows // self.seen)
                 plan.memory.require(plan.reserved + needed, f"The table of the pairs of {plan.names}")
 
-    def matrix(self) -> Matrix:
-        from scipy.sparse import csr_array
+    def matrix(self, *, merged: bool = False) -> Matrix:
+        """Unless `merged`, a pair is stored once for each of its rows where few pairs repeat, which spares a sort."""
+        from scipy.sparse import coo_array, csr_array
 
         # One field at a time, so that each one's pieces are freed before the next is joined.
         fields, self.pieces = [list(field) for field in zip(*self.pieces, strict=True)], []
-        weights, columns, rows = (np.concatenate(fields.pop()) for _ in range(3))
+        counted = all(weights is None for weights in fields[2])
+        given = zip(fields[0], fields.pop(), strict=True)
+        weights = (
+            np.ones(self.held, bool)
+            if counted
+            else np.concatenate([np.ones(len(r)) if w is None else w for r, w in given], dtype=float)
+        )
+        del given
+        columns, rows = (np.concatenate(fields.pop()) for _ in range(2))
         if (rows[1:] < rows[:-1]).any():
-            return csr_array((weights, (rows, columns)), shape=self.plan.shape)
-        # Pieces from a file that is sorted by the factor already are the rows of the matrix.
-        starts = np.searchsorted(rows, np.arange(self.plan.shape[0] + 1, dtype=np.int32))
-        starts = starts.astype(np.int32 if len(rows) < 2**31 else np.int64)
-        matrix = csr_array((weights, columns, starts), self.plan.shape)
-        matrix.sum_duplicates()
+            entries = coo_array((weights, (rows, columns)), shape=self.plan.shape)
+            entries.has_canonical_format = True
+            matrix = entries.tocsr()
+            del entries
+        else:
+            # Pieces from a file that is sorted by the factor already are the rows of the matrix.
+            starts = np.searchsorted(rows, np.arange(self.plan.shape[0] + 1, dtype=np.int32))
+            matrix = csr_array(
+                (weights, columns, starts.astype(np.int32 if len(rows) < 2**31 else np.int64)), self.plan.shape
+            )
+        del weights, columns, rows
+        matrix = csr_array((matrix.data.astype(float, copy=False), matrix.indices, matrix.indptr), self.plan.shape)
+        sample = matrix[np.arange(0, self.plan.shape[0], 1 + matrix.nnz // (16 * PROBE))]
+        stored = sample.nnz
+        sample.sum_duplicates()
+        if merged or sample.nnz < REPEATED * stored:
+            matrix.sum_duplicates()
         return matrix
 
 
@@ -130,3 +152,12 @@ def plan_pairs(
 def as_dense(matrix: Matrix) -> Floats:
     dense: Floats = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
     return dense
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> Iterator[T]:
+    """Results in order."""
+    if min(len(items), threads) < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, items)

@@ -11,7 +11,7 @@ from fwl_cli.errors import InputError
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, Formula, Frame, Part, cross
-from fwl_cli.regression.design.pairs import Matrix, Pair, PairPlan, as_dense
+from fwl_cli.regression.design.pairs import Matrix, Pair, PairPlan, as_dense, in_threads
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def own_squares(totals: Totals, part: Part) -> Floats:
 def take_sums(source: Source, frame: Frame, factors: Sequence[Term], plans: Mapping[Pair, PairPlan]) -> Sums:
     """One pass. `plans` holds every pair among the factors and the wide expansions."""
     totals = frame.total(source, partial(_of_model, [*factors, *frame.wide], plans), "cross-products")
-    pairs = {pair: plan.matrix(totals.pop(pair)) for pair, plan in plans.items()}
+    threads = min((plan.memory.threads for plan in plans.values() if not plan.dense), default=1)
+    pairs = dict(zip(plans, in_threads(lambda p: plans[p].matrix(totals.pop(p)), list(plans), threads), strict=True))
 
     def with_columns(part: Part) -> Floats:
         """(levels, columns)."""

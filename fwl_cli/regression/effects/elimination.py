@@ -10,7 +10,7 @@ from fwl_cli.batch import Floats, Ints
 from fwl_cli.records.request import Allowance, Term
 from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense
 from fwl_cli.regression.design.sums import crossed
-from fwl_cli.regression.effects.schur import Band, Reduced, scale_rows, transposed_product
+from fwl_cli.regression.effects.schur import Band, Reduced, product, scale_rows
 from fwl_cli.regression.effects.solver import Solver
 
 
@@ -60,7 +60,7 @@ class Effects:
         def reduce(band: Band) -> tuple[Floats, Floats | float]:
             own = largest[band.levels]
             means = scale_rows(own, band.inverse)
-            return as_dense(transposed_product(own, means)), band.gather(means) if system.size else 0.0
+            return as_dense(product(own.T, means)), band.gather(means) if system.size else 0.0
 
         explained = np.zeros((len(norms), len(norms)))
         right = np.vstack([explained[:0], *(as_dense(sums[factor]) for factor in system.others)])

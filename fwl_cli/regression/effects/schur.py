@@ -4,23 +4,24 @@ With D the largest factor's level weights, C its pairs with the other levels and
 system is the Schur complement S = A − C' D⁻¹ C. It is singular: effects are fixed only up to constants.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise, permutations
 from typing import TypeVar
 
 import numpy as np
 
-from fwl_cli.batch import Floats
+from fwl_cli.batch import Floats, Mask
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.blocks import cross
-from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense
+from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, in_threads
+from fwl_cli.regression.design.sums import crossed
 from fwl_cli.regression.partial.cholesky import ordered_root
 
 T = TypeVar("T")
-BAND_LEVELS = 2**15
+BAND_ENTRIES = 2**19
+THIN_LEVELS = 64
 ROUNDING = 1e-13  # the share of a level's weight below which what is left of it is rounding error
 
 
@@ -35,14 +36,14 @@ class Band:
 
     def spread(self, effects: Floats) -> Floats:
         """C @ effects."""
-        total: Floats = self.pairs[0] @ effects[self.places[0]]
+        total: Floats = product(self.pairs[0], effects[self.places[0]])
         for block, place in zip(self.pairs[1:], self.places[1:], strict=True):
-            total += block @ effects[place]
+            total += product(block, effects[place])
         return total
 
     def gather(self, means: Matrix) -> Floats:
         """C' @ means."""
-        return np.vstack([as_dense(transposed_product(block, means)) for block in self.pairs])
+        return np.vstack([as_dense(product(block.T, means)) for block in self.pairs])
 
 
 class Reduced:
@@ -56,49 +57,85 @@ class Reduced:
         self.places = [slice(*bounds) for bounds in pairwise(ends)]
         self.crossed = [pairs[self.largest, factor] for factor in self.others]
         self.inverse = 1 / weights[self.largest][:, None]
-        step = max(BAND_LEVELS, 2 * self.size)
-        cuts = [slice(start, start + step) for start in range(0, len(self.inverse), step)]
-        self.bands = [
-            Band(cut, self.inverse[cut], [c[cut] if len(cuts) > 1 else c for c in self.crossed], self.places)
-            for cut in cuts
+        # A band's result has a row for each of the other levels, so it takes many entries for each.
+        entries = len(self.inverse) + self.entries
+        self.bands = self._cut(1 + min(entries // BAND_ENTRIES, 1 + entries // (64 * self.size + 1) // 2 * 2))
+
+    def _cut(self, count: int) -> list[Band]:
+        """Into bands of about equal work."""
+        if count == 1:
+            return [Band(slice(None), self.inverse, self.crossed, self.places)]
+        sparse = [block.indptr for block in self.crossed if not isinstance(block, np.ndarray)]
+        work = sum(sparse, np.arange(len(self.inverse) + 1) * 4)
+        cuts = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1).round().astype(int))).tolist()
+        return [
+            Band(cut, self.inverse[cut], [_rows(block, cut) for block in self.crossed], self.places)
+            for cut in map(slice, cuts, cuts[1:])
         ]
 
+    @property
+    def entries(self) -> int:
+        """Of C."""
+        return sum(block.size for block in self.crossed)
+
+    @cached_property
+    def products(self) -> float:
+        """The multiplications that forming S takes among the sparse blocks of C."""
+        degrees = sum(np.diff(block.indptr) for block in self.crossed if not isinstance(block, np.ndarray))
+        return float(np.square(degrees, dtype=float).sum())
+
     def each(self, function: Callable[[Band], T]) -> Iterator[T]:
-        if len(self.bands) == 1:
-            yield function(self.bands[0])
-            return
-        with ThreadPoolExecutor(self.threads) as pool:
-            yield from pool.map(function, self.bands)
+        return in_threads(function, self.bands, self.threads)
 
     def apply(self, effects: Floats) -> Floats:
-        """S @ effects, without forming the blocks of S between factors whose pairs are sparse."""
-        sparse = [i for i, block in enumerate(self.crossed) if not isinstance(block, np.ndarray)]
-        places = [self.places[i] for i in sparse]
+        """S @ effects, without forming S."""
+        effects, (thin, columns) = np.ascontiguousarray(effects), self._thin
+        rest = [i for i in range(len(self.others)) if not thin[self.places[i].start]]
+        places = [self.places[i] for i in rest]
 
-        def explained(band: Band) -> list[Floats]:
-            means = replace(band, pairs=[band.pairs[i] for i in sparse], places=places).spread(effects)
-            means *= band.inverse
-            return [band.pairs[i].T @ means for i in sparse]
+        def pieces(task: Band | tuple[int, ...]) -> Iterable[tuple[slice, Floats]]:
+            if not isinstance(task, Band):
+                block = crossed(self.pairs, *(self.others[i] for i in task))
+                return [(self.places[task[0]], product(block, effects[self.places[task[1]]]))]
+            band = replace(task, pairs=[task.pairs[i] for i in rest], places=places)
+            means = band.spread(effects)
+            means *= -band.inverse
+            return [(place, product(block.T, means)) for place, block in zip(places, band.pairs, strict=True)]
 
-        result: Floats = self._formed @ effects
-        for pieces in self.each(explained) if sparse else ():
-            for place, piece in zip(places, pieces, strict=True):
-                result[place] -= piece
+        result = self.weights[:, None] * effects - columns @ effects[thin]
+        result[thin] -= columns.T @ (effects * ~thin[:, None]) if thin.any() else 0
+        tasks = [*(self.bands if rest else ()), *permutations(range(len(self.others)), 2)]
+        for found in in_threads(pieces, tasks, self.threads if self.bands[1:] else 1):
+            for place, piece in found:
+                result[place] += piece
         return result
 
-    def diagonal(self) -> Floats:
+    @cached_property
+    def _thin(self) -> tuple[Mask, Floats]:
+        """The levels of the small factors, such as years, and their columns of C' D⁻¹ C, which cost one iteration."""
+        small = [isinstance(block, np.ndarray) and block.shape[1] <= THIN_LEVELS for block in self.crossed]
+        thin = np.repeat(small, [block.shape[1] for block in self.crossed])
+
         def explained(band: Band) -> Floats:
-            return np.concatenate([(block**2).T @ band.inverse[:, 0] for block in band.pairs])
+            return band.gather(np.hstack(list(compress(band.pairs, small))) * band.inverse)
+
+        return thin, sum(self.each(explained) if any(small) else (), np.zeros((self.size, thin.sum())))
+
+    def diagonal(self) -> Floats:
+        """Of S; or a little more, where a pair is stored twice."""
+
+        def explained(band: Band) -> Floats:
+            return np.concatenate([_with_data(block, np.square).T @ band.inverse[:, 0] for block in band.pairs])
 
         return self.weights - sum(self.each(explained), np.zeros(self.size))
 
-    def sparse(self, *, whole: bool = True) -> Matrix:
-        """S as a sparse matrix. Unless `whole`, it lacks what `apply` works out."""
+    def sparse(self) -> Matrix:
+        """S as a sparse matrix."""
         from scipy.sparse import block_array, csr_array
 
         own, explained = (
             block_array([[csr_array(block) for block in row] for row in blocks], format="csr")
-            for blocks in (self._own(sparse=True), self._explained(whole=whole))
+            for blocks in (self._own(sparse=True), self._explained())
         )
         return own - explained
 
@@ -109,19 +146,15 @@ class Reduced:
         root, stands = ordered_root(own - explained, ROUNDING * self.weights)
         return root[:, stands]
 
-    def entries(self) -> tuple[int, int]:
-        """The entries of C, and an estimate of those of S from a few of its rows."""
+    def formed_entries(self) -> int:
+        """An estimate of the entries of S, from a few of its rows."""
         sparse = [block for block in self.crossed if not isinstance(block, np.ndarray)]
         estimate = 2 * self.size * (self.size - sum(block.shape[1] for block in sparse))
         for block in sparse:
             chosen = np.linspace(0, block.shape[1] - 1, min(32, block.shape[1])).astype(int)
             rows = block[:, chosen].T.tocsr()
             estimate += sum((rows @ other).nnz for other in sparse) * block.shape[1] // len(chosen)
-        return sum(block.size for block in self.crossed), min(estimate, self.size**2)
-
-    @cached_property
-    def _formed(self) -> Matrix:
-        return self.sparse(whole=False)
+        return min(int(estimate), self.size**2)
 
     def _own(self, *, sparse: bool = False) -> list[list[Matrix]]:
         """The blocks of A."""
@@ -137,35 +170,51 @@ class Reduced:
 
         return [[block(i, j) for j in range(len(self.others))] for i in range(len(self.others))]
 
-    def _explained(self, *, whole: bool = True) -> list[list[Matrix]]:
-        """The blocks of C' D⁻¹ C. Unless `whole`, those between two sparse blocks of C are left at zero."""
+    def _explained(self) -> list[list[Matrix]]:
+        """The blocks of C' D⁻¹ C."""
         count = len(self.others)
         upper = [(i, j) for i in range(count) for j in range(i, count)]
 
-        def product(left: Matrix, right: Matrix, inverse: Floats) -> Matrix:
+        def block(left: Matrix, right: Matrix, inverse: Floats) -> Matrix:
             if isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
-                return product(right, left, inverse).T
-            if whole or isinstance(right, np.ndarray):
-                return transposed_product(left, scale_rows(right, inverse))
-            return type(left)((left.shape[1], right.shape[1]))
+                return block(right, left, inverse).T
+            return product(left.T, scale_rows(right, inverse))
 
         def products(band: Band) -> list[Matrix]:
-            return [product(band.pairs[i], band.pairs[j], band.inverse) for i, j in upper]
+            return [block(band.pairs[i], band.pairs[j], band.inverse) for i, j in upper]
 
+        # Adding sparse matrices copies them, so the bands here are few.
         totals: dict[tuple[int, int], Matrix] = {}
-        for pieces in self.each(products):
+        for pieces in in_threads(products, self._cut(min(len(self.bands), 8)), self.threads):
             totals = {key: totals[key] + piece if totals else piece for key, piece in zip(upper, pieces, strict=True)}
         return [[totals[i, j] if i <= j else totals[j, i].T for j in range(count)] for i in range(count)]
 
 
-def transposed_product(left: Matrix, right: Matrix) -> Matrix:
-    both_dense = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
-    return cross(left.T, right.T) if both_dense else left.T @ right
+def product(left: Matrix, right: Matrix) -> Matrix:
+    """`left @ right`. Unlike `@`, `np.dot` lets other threads run when the result is small."""
+    return np.dot(left, right) if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) else left @ right
 
 
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
     """`factors` is (rows, 1)."""
     if isinstance(matrix, np.ndarray):
         return matrix * factors
-    data = matrix.data * np.repeat(factors[:, 0], np.diff(matrix.indptr))
-    return type(matrix)((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return _with_data(matrix, lambda data: data * np.repeat(factors[:, 0], np.diff(matrix.indptr)))
+
+
+def _with_data(matrix: Matrix, change: Callable[[Floats], Floats]) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return change(matrix)
+    changed = copy(matrix)
+    changed.data = change(matrix.data)
+    return changed
+
+
+def _rows(matrix: Matrix, cut: slice) -> Matrix:
+    """`matrix[cut]`, which SciPy would copy."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[cut]
+    starts, band = matrix.indptr[cut.start : cut.stop + 1], type(matrix)((cut.stop - cut.start, matrix.shape[1]))
+    band.data, band.indices = (each[starts[0] : starts[-1]] for each in (matrix.data, matrix.indices))
+    band.indptr = starts - starts[0]
+    return band

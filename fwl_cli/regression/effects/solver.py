@@ -13,10 +13,10 @@ from fwl_cli.regression.effects.schur import ROUNDING, Reduced
 Operator = Callable[[Floats], Floats]
 
 DENSE_LEVELS = 600
+CHEAP, SMALL = 4, 2e6
 TOLERANCE = 1e-13  # of the level means of a residual, against its column's norm
 ROUGH = 1e-6  # enough for cross-products, whose error is its square
-QUICK = 8  # iterations within which reaching that shows the levels to be well connected
-PATIENCE = 40  # iterations before a sparse factorisation is considered
+PATIENCE = 60  # iterations before a sparse factorisation is considered
 MOST_ITERATIONS = 20_000
 MOST_FLOPS = 5e10
 NEAR = 48
@@ -40,21 +40,21 @@ class Solver:
         With `rough`, an iteration that converges quickly stops early, and returns what it leaves of `right` too.
         """
         system = self.system
-        if system.size <= DENSE_LEVELS:
+        # Forming S takes about as long as an iteration for each multiplication that it takes for an entry of C.
+        cheap = system.products <= max(CHEAP * system.entries, SMALL)
+        if system.size <= DENSE_LEVELS and cheap:
             return system.root @ (system.root.T @ right), None
-        crossed, entries = self._entries
-        if self.matrix is None and entries <= min(3 * crossed, self.most_entries):
-            self.matrix = system.sparse()
-            self._factorise(PATIENCE * entries * right.shape[1])
         scale = np.where(norms > 0, norms, 1)
         solution, left = np.zeros_like(right), right / scale
         if start is not None:
             solution, left = start / scale, (right - system.apply(start)) / scale
-        if rough and self.matrix is None and self._iterate(solution, left, QUICK, ROUGH):
+        rough &= self.matrix is None
+        if rough and self._iterate(solution, left, PATIENCE // 2, ROUGH, impatient=True):
             return solution * scale, left * scale
-        if not self._iterate(solution, left, PATIENCE):
-            if self.matrix is None and entries <= self.most_entries:
+        if rough or not self._iterate(solution, left, PATIENCE, impatient=not self.factor):
+            if self.matrix is None and system.formed_entries() <= self.most_entries:
                 self.matrix = system.sparse()
+                self._diagonal = self.matrix.diagonal()
             self._factorise(MOST_FLOPS)
             if not self._iterate(solution, left, 10 * PATIENCE):
                 self._factorise(MOST_FLOPS, or_in_part=True)
@@ -62,23 +62,28 @@ class Solver:
         return solution * scale, None
 
     @cached_property
-    def _entries(self) -> tuple[int, int]:
-        return self.system.entries()
+    def _diagonal(self) -> Floats:
+        return self.system.diagonal()
 
-    @cached_property
+    @property
     def _jacobi(self) -> Floats:
-        diagonal = self.system.diagonal() if self.matrix is None else self.matrix.diagonal()
-        stands = diagonal > ROUNDING * self.system.weights
-        return (stands / np.where(stands, diagonal, 1))[:, None]
+        stands = self._diagonal > ROUNDING * self.system.weights
+        return (stands / np.where(stands, self._diagonal, 1))[:, None]
 
-    def _iterate(self, solution: Floats, left: Floats, most: int, tolerance: float = TOLERANCE) -> bool:
-        """Preconditioned conjugate gradients, in place, on the columns that are not yet done."""
-        apply = self.system.apply if self.matrix is None else self.matrix.__matmul__
-        precondition = self.factor or (lambda residual: residual * self._jacobi)
+    def _iterate(
+        self, solution: Floats, left: Floats, most: int, tolerance: float = TOLERANCE, *, impatient: bool = False
+    ) -> bool:
+        """Preconditioned conjugate gradients, in place, on the columns that are not yet done.
+
+        If `impatient`, it stops as soon as its pace shows that `most` iterations will not do.
+        """
+        system, matrix = self.system, self.matrix
+        apply = system.apply if matrix is None or matrix.nnz > 3 * system.entries else matrix.__matmul__
+        precondition, pace = self.factor or self._jacobi.__mul__, [np.inf] * 3
         weights = self.system.weights[:, None]
         active = np.flatnonzero(_dots(left, left / weights) > (tolerance / 10) ** 2)
         residual, direction, previous = left[:, active], np.zeros((len(left), len(active))), np.ones(len(active))
-        for _ in range(most):
+        for done in range(1, most + 1):
             if not len(active):
                 break
             step = precondition(residual)
@@ -91,12 +96,16 @@ class Solver:
             length = moves * product / np.where(moves, curvature, 1)
             solution[:, active] += direction * length
             residual -= image * length
-            going = moves & (_dots(residual, residual / weights) > tolerance**2)
+            squares = _dots(residual, residual / weights)
+            going = moves & (squares > tolerance**2)
             previous = product
             if not going.all():
                 left[:, active[~going]] = residual[:, ~going] * (tolerance > TOLERANCE)
                 active, previous = active[going], product[going]
                 residual, direction = residual[:, going], direction[:, going]
+            pace = [*pace[1:], float(squares.max())]
+            if impatient and going.any() and pace[2] * min(pace[2] / pace[0], 1) ** ((most - done) / 2) > tolerance**2:
+                break
         left[:, active] = residual
         return not len(active)
 
