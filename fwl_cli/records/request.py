@@ -96,6 +96,7 @@ class Model(Choices):
     y: tuple[str, ...]
     treat: tuple[Term, ...] = ()
     controls: tuple[Term, ...] = ()
+    own_controls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by outcome: those that {y} named
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     reference: Mapping[str, str] = field(default_factory=dict)

@@ -36,6 +36,17 @@ class FwlEstimate(Estimate):
 
 
 @dataclass(frozen=True)
+class ArmEstimate(Estimate):
+    """Lift is the effect over the reference arm's adjusted mean, and undefined unless that is clearly positive."""
+
+    lift: float | None
+    lift_se: float | None
+    lift_ci_low: float | None
+    lift_ci_high: float | None
+    variance_removed: float | None  # by the controls, as a share of the variance of the difference in means
+
+
+@dataclass(frozen=True)
 class WaldTest:
     """That all of `terms` are zero. Undefined where their variance matrix is singular."""
 
@@ -105,6 +116,39 @@ class Arm:
 
 
 @dataclass(frozen=True)
+class Balance:
+    """The chi-square test that the controls have the same means in every arm."""
+
+    statistic: float
+    df: int
+    p: float
+
+
+@dataclass(frozen=True)
+class Readout:
+    """What an experiment tells beside its effects."""
+
+    reference: str
+    adjusted_mean: float  # of the reference arm, at the controls' means over all arms
+    adjusted_mean_se: float
+    clusters: Mapping[str, int] | None  # in each arm, where each cluster lies in one
+    balance: Balance | None
+    filled: Mapping[str, int]  # for each control that is missing somewhere, in how many rows
+    without_products: tuple[str, ...]  # the control columns that have one slope for all arms
+
+
+@dataclass(frozen=True)
+class Imputation:
+    """What a difference in differences rests on."""
+
+    rows: Mapping[str, int]  # by term: the treated rows that it averages, or the untreated rows at that lead
+    untreated_rows: int
+    treated_units: int
+    cohorts: int  # distinct periods of adoption
+    vcov: Mapping[str, Mapping[str, float]]  # of the averages
+
+
+@dataclass(frozen=True)
 class Fit:
     outcome: str
     group: Mapping[str, Value] | None
@@ -134,12 +178,16 @@ class Fit:
     timings: Mapping[str, float]
     """Seconds. Shared: read, sums, effects, residuals. Own: ols, fwl_step1, fwl_step2, fwl_step3, and their sum fwl."""
     warnings: tuple[Caution, ...]
-    estimate: Mapping[str, Estimate] = field(default_factory=dict)  # the answer
+    estimate: Mapping[str, ArmEstimate | Estimate] = field(default_factory=dict)  # the answer
     thin: Mapping[str, Thin] = field(default_factory=dict)  # the terms whose `df` is not the conventional one
     outcome_mean: float | None = None
     arms: Mapping[str, Arm] | None = None  # by level, for one binary or categorical treatment
     shared_partialling: bool = False  # full OLS used FWL's partialling out, so that `orthogonality` is the check
     orthogonality: float | None = None  # the residuals' largest projection on a control or factor, over their norm
+    experiment: Readout | None = None
+    split_p: float | None = None
+    did: Imputation | None = None
+    negative_weight_share: float | None = None  # of the treated rows, in a two-way fit of a staggered treatment
 
 
 @dataclass(frozen=True)
