@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, groupby, islice
 from time import perf_counter
+from typing import TypeVar
 
 from fwl_cli.batch import Batch
+from fwl_cli.data.dataset.dataset import Dataset
 from fwl_cli.data.dataset.views import read_views
-from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
+from fwl_cli.data.execution.memory import LIBRARIES, cap_of, part_cells, plan_memory
+from fwl_cli.data.execution.packed import Packed
 from fwl_cli.data.execution.stream import Stream, Threads, Workers, reported
 from fwl_cli.data.files.protocol import Table
 from fwl_cli.data.files.table import open_table
@@ -19,26 +24,35 @@ from fwl_cli.data.spec.options import check_options
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.methods import Command, method_of
-from fwl_cli.records.request import Allowance, Model, Progress, Request
+from fwl_cli.records.request import Allowance, Model, Progress, Request, Term
 from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.regression.fitted import Fitted, largest_footprint
 
+T = TypeVar("T")
 BYTES_PER_FIT = 12_000  # of a small fit's record, and of its text while that is written
+BYTES_PER_PACKED_FIT = 2_500
+FITS_PER_PROCESS = 500  # that repay its start
+GROUPS_PER_TASK = 100
+SMALL_GROUP = 2**13  # rows
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What became of the outcomes that share one sample."""
-
+class Records:
     fits: tuple[Fit, ...]
     failures: tuple[Failure, ...]
+
+
+@dataclass(frozen=True)
+class Outcome(Records):
+    """What became of the outcomes that share one sample."""
+
     fitted: Fitted | None  # None where the sample as a whole could not be fitted
     pool: Pool  # the rows that the sample was drawn from
 
 
 def run(request: Request, progress: Progress | None = None) -> Result:
     with open_run(request, progress) as opened:
-        return opened.result(opened.samples())
+        return opened.answer()
 
 
 def run_many(requests: Sequence[Request], progress: Progress | None = None) -> list[Result | FwlError]:
@@ -85,8 +99,8 @@ def open_run(
 class _ReadClock:
     """The time spent on reading and on choosing rows, which the next fit to be reported carries."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    def __init__(self, seconds: float = 0.0) -> None:
+        self.seconds = seconds
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -95,6 +109,14 @@ class _ReadClock:
             yield
         finally:
             self.seconds += perf_counter() - start
+
+    def timing(self, items: Iterator[T]) -> Iterator[T]:
+        while True:
+            with self.running():
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
 
     def collect(self) -> float:
         seconds, self.seconds = self.seconds, 0.0
@@ -165,7 +187,7 @@ class _Input:
         if isinstance(runs, list):
             for (i, _), one in zip(models, runs, strict=True):
                 try:
-                    yield i, one.result(one.samples())
+                    yield i, one.answer()
                 except FwlError as error:
                     yield i, error.with_traceback(None)
         elif len(models) == 1:
@@ -184,46 +206,83 @@ class Run:
         self.survey = self.dataset
         self.model: Model = pool.view.model
         self._method = method_of(self.model)
+        shares = self._method.shares_samples(self.model)
+        self._outcome_sets = pool.outcome_sets() if shares else [(name,) for name in self.model.y]
         self._pool, self._clock, self._notes = pool, clock, tuple(table.notes)
 
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
-        sets = [self.model.y] if shared else self._pool.outcome_sets()
-        if not shared and not self._method.shares_samples(self.model):
-            sets = [(name,) for name in self.model.y]
-        waiting = (pair for pool in self._pools() for pair in pool.each_for(sets))
-        while True:
-            with self._clock.running():
-                pair = next(waiting, None)
-            if pair is None:
-                return
-            yield self._fit(*pair, self._clock)
+        sets = [self.model.y] if shared else self._outcome_sets
+        return self._fit_each(sets, self._pools(self._count * BYTES_PER_FIT), self._clock)
+
+    def answer(self) -> Result:
+        """The result, where only the records are wanted. Many small groups are then fitted by several processes."""
+        spare = self._pool.stream.room - self._count * BYTES_PER_FIT
+        if self._groups and spare < 0 and self._count > FITS_PER_PROCESS:
+            pools = self._pools(self._count * BYTES_PER_PACKED_FIT)
+            return self.result(self._fit_each(self._outcome_sets, pools, self._clock), Packed)
+        processes = min(self.memory.threads, self._count // FITS_PER_PROCESS, spare // (4 * LIBRARIES))
+        if processes < 2 or not self._groups or self._groups.sizes.max() > SMALL_GROUP:
+            return self.result(self.samples())
+        from fwl_cli.data.execution.processes import in_processes
+
+        pools = self._clock.timing(map(Pool.portable, self._pools(self._count * BYTES_PER_FIT)))
+        tasks = ((run, self._clock.collect()) for run in iter(lambda: list(islice(pools, GROUPS_PER_TASK)), []))
+        return self.result(chain.from_iterable(in_processes(self._fit_task, tasks, processes)))
 
     def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> Outcome:
         """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
         return self._fit(pool.thinned(thin), (outcome,), _ReadClock())
 
-    def result(self, samples: Iterable[Outcome]) -> Result:
+    def result(self, samples: Iterable[Records], keep: Callable[[Iterable[Fit]], Sequence[Fit]] = tuple) -> Result:
         """The records, group by group in the order of --y. Where a single fit was asked for, its failure is raised."""
-        fits: list[Fit] = []
         failures: list[Failure] = []
-        for outcome in samples:
-            fits += outcome.fits
-            failures += outcome.failures
-            del outcome  # so that its level tables are freed before the next fit
+
+        def fits_of(records: Records) -> tuple[Fit, ...]:
+            failures.extend(records.failures)
+            return records.fits
+
+        places = {name: place for place, name in enumerate(self.model.y)}
+        groups = groupby(chain.from_iterable(map(fits_of, samples)), lambda fit: fit.group)
+        fits = keep(fit for _, group in groups for fit in sorted(group, key=lambda fit: places[fit.outcome]))
         if failures and len(self.model.y) == 1 and not self.model.by:
             raise NotEstimableError(failures[0].message)
-        groups, places = {id(fit.group): i for i, fit in enumerate(fits)}, {y: i for i, y in enumerate(self.model.y)}
-        fits.sort(key=lambda fit: (groups[id(fit.group)], places[fit.outcome]))
-        return Result(self.model, tuple(fits), tuple(failures), self._notes)
+        return Result(self.model, fits, tuple(failures), self._notes)
 
-    def _pools(self) -> Iterator[Pool]:
-        if not self.model.by:
+    def __getstate__(self) -> dict[str, object]:
+        """Another process gets its rows with each task."""
+        return {name: v for name, v in vars(self).items() if not isinstance(v, Pool | Dataset | Groups)} | {
+            "table": None
+        }
+
+    @cached_property
+    def _groups(self) -> Groups | None:
+        with self._clock.running():
+            return Groups(self._pool) if self.model.by else None
+
+    @property
+    def _count(self) -> int:
+        """Of the fits."""
+        return len(self.model.y) * (len(self._groups) if self._groups else 1)
+
+    def _pools(self, records: int) -> Iterator[Pool]:
+        """`records` is the memory that the fits' records will take."""
+        if not self._groups:
             return iter([self._pool])
-        groups, stream = Groups(self._pool), self._pool.stream
-        records = len(groups) * len(self.model.y) * BYTES_PER_FIT
-        self.memory.require(records, f"Reporting {len(groups) * len(self.model.y):,} fits")
-        return reported(groups.pools(max(stream.room - records, 0)), "groups", len(groups), stream.progress)
+        # Most of it is for their text, which comes when the batches are gone.
+        after = replace(self.memory, free=self.memory.cap - LIBRARIES)
+        after.require(records, f"Reporting {self._count:,} fits")
+        stream = self._pool.stream
+        pools = self._groups.pools(max(stream.room - records, stream.room // 2))
+        return reported(pools, "groups", len(self._groups), stream.progress)
+
+    def _fit_task(self, task: tuple[list[Pool], float]) -> list[Records]:
+        outcomes = self._fit_each(self._outcome_sets, iter(task[0]), _ReadClock(task[1]))
+        return [Records(outcome.fits, outcome.failures) for outcome in outcomes]
+
+    def _fit_each(self, sets: Sequence[Term], pools: Iterator[Pool], clock: _ReadClock) -> Iterator[Outcome]:
+        for pool, outcomes in clock.timing(pair for each in pools for pair in each.each_for(sets)):
+            yield self._fit(pool, outcomes, clock)
 
     def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock) -> Outcome:
         model = self._method.model_for(self.model, outcomes)

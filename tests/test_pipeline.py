@@ -46,12 +46,16 @@ def test_each_group_and_outcome_equals_its_own_run(rows_held, monkeypatch):
         assert_same(found, fit(frame.filter(**found.group), y=found.outcome, **OPTIONS))
 
 
-def test_many_small_groups():
+@pytest.mark.parametrize("way", ["processes", "packed"])
+def test_many_small_groups(way, monkeypatch):
+    monkeypatch.setattr(pipeline, "FITS_PER_PROCESS", 50)
+    if way == "packed":
+        monkeypatch.setattr(pipeline, "BYTES_PER_FIT", 2**50)
     frame = draw(4000).with_columns(name=(pl.int_range(4000) % 150).cast(pl.String), t=pl.int_range(4000))
     options = {"controls": "a g", "se": "nw", "time": "t", "lags": 200, "where": ["x > -2"]}
     fits = run(frame, batch=900, by="name", **options).fits
     assert [found.group["name"] for found in fits] == [str(number) for number in range(150)]
-    for found in fits[::13]:
+    for found in fits[-1::-13]:
         assert_same(found, fit(frame.filter(**found.group), **options))
     repeated = frame.with_columns(pl.when(pl.col("name") == "20").then(0).otherwise("t").alias("t"))
     with pytest.raises(InputError, match="a period repeats"):

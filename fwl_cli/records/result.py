@@ -1,6 +1,6 @@
 """What is answered."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -200,6 +200,6 @@ class Failure:
 @dataclass(frozen=True)
 class Result:
     model: Model
-    fits: tuple[Fit, ...]
+    fits: Sequence[Fit]
     failures: tuple[Failure, ...]
     notes: tuple[Caution, ...] = ()  # what was read, left out or chosen for the user

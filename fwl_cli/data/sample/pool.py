@@ -49,6 +49,10 @@ class Pool:
     def thinned(self, thin: Callable[[Batch], Batch]) -> "Pool":
         return replace(self, stream=self.stream.then(thin).held(), whole=False)
 
+    def portable(self) -> "Pool":
+        """With its own rows only, to be sent to another process."""
+        return replace(self, dataset=replace(self.dataset, parts=Stream((), self.stream.workers), batches=None))
+
     def outcome_sets(self) -> list[tuple[str, ...]]:
         """Outcomes that are missing in the same rows share a sample, and so most of their work."""
         sets: dict[bytes, list[str]] = {}
