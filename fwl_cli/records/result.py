@@ -178,7 +178,7 @@ class Fit:
     timings: Mapping[str, float]
     """Seconds. Shared: read, sums, effects, residuals. Own: ols, fwl_step1, fwl_step2, fwl_step3, and their sum fwl."""
     warnings: tuple[Caution, ...]
-    estimate: Mapping[str, ArmEstimate | Estimate] = field(default_factory=dict)  # the answer
+    estimate: Mapping[str, Estimate] = field(default_factory=dict)  # the answer
     thin: Mapping[str, Thin] = field(default_factory=dict)  # the terms whose `df` is not the conventional one
     outcome_mean: float | None = None
     arms: Mapping[str, Arm] | None = None  # by level, for one binary or categorical treatment
