@@ -7,33 +7,26 @@ from unittest import mock
 import polars as pl
 
 from fwl_cli import pipeline
-from fwl_cli.records.request import Request
+from fwl_cli.data.files.sheet import Sheet
+from fwl_cli.data.files.stack import Stack
+from fwl_cli.records.request import Reading, Request
 
 
-@dataclass
-class FrameReader:
-    schema: dict
+@dataclass(frozen=True)
+class Rows:
+    frame: pl.DataFrame
+    share = 1
 
-    def read(self, part):
-        return pl.DataFrame([part[name] for name in self.schema]), None
+    def load(self, positions, hints):
+        return [self.frame.to_series(position) for position in positions]
 
-    def settle(self, evidence):
-        return self
-
-
-class FrameTable:
-    name = "frame"
-    notes = ()
-
-    def __init__(self, frame, batch):
-        self.frame, self.columns, self.estimated_rows = frame, frame.columns, frame.height
-        self.parts = list(frame.iter_slices(batch)) or [frame]
-
-    def reader(self, columns, *, categories, outcomes):
-        return FrameReader({name: self.frame.schema[name] for name in columns})
-
-    def locate(self, part, row):
+    def locate(self, row):
         return f"row {row + 1} of its batch"
+
+
+def frame_table(frame, batch):
+    pieces = [Rows(rows) for rows in frame.iter_slices(batch)]
+    return Stack("frame", [(Sheet("frame", "Arrow", frame.columns, frame.dtypes, pieces, frame.height), {})], Reading())
 
 
 def request_for(file, **options):
@@ -47,7 +40,7 @@ def request_for(file, **options):
 
 @contextmanager
 def reading(data, batch=10**9, held=True):
-    table = FrameTable(pl.DataFrame(data), batch)
+    table = frame_table(pl.DataFrame(data), batch)
     # A model that claims all the memory leaves none to hold batches in, so they are read again for each pass.
     streamed = nullcontext() if held else mock.patch.object(pipeline, "largest_footprint", return_value=2**60)
     with mock.patch.object(pipeline, "open_table", return_value=nullcontext(table)), streamed:

@@ -9,7 +9,7 @@ from fwl_cli.data.execution.stream import Threads, cores
 from fwl_cli.data.files.stack import Stack
 from fwl_cli.data.files.table import open_table
 from fwl_cli.data.types.column import stored_type
-from fwl_cli.data.types.guess import Guess
+from fwl_cli.data.types.guess import guess_types
 from fwl_cli.data.types.reader import ColumnReader, Evidence
 from fwl_cli.data.types.rule import Use
 from fwl_cli.errors import InputError
@@ -55,7 +55,7 @@ def overview(file: str, reading: Reading) -> dict[str, Any]:
     """Plain data, in the layout of `fwl columns --format json`."""
     with open_table(file, reading, ()) as table:
         uses, problems = _usable(table)
-        reader = Guess(table).reader_at(uses) if uses else None
+        reader = guess_types(table, uses) if uses else None
         rows, summaries = table.estimated_rows, dict[int, _Summary]()
         while reader:
             rows, summaries, evidence = _read(table, reader)
@@ -92,13 +92,14 @@ def _read(table: Stack, reader: ColumnReader) -> tuple[int, dict[int, _Summary],
 
 def _better(reader: ColumnReader, evidence: list[Evidence], problems: dict[int, str]) -> ColumnReader | None:
     columns = list(reader.columns)
+    rule, tallies = reader.hear(evidence)
     for index, column in enumerate(reader.columns):
         try:
-            columns[index] = reader.settle_column(index, evidence)
+            columns[index] = column.settled(
+                tallies[index], rule, lambda seen: evidence[seen.part].part.locate(seen.row)
+            )
         except InputError as error:
             problems[column.position] = str(error)
     if any(new is not old for new, old in zip(columns, reader.columns, strict=True)):
         return replace(reader, columns=tuple(columns))
-    if not problems:
-        reader.settle(evidence)  # A row of totals is a fault of the file, not of one column.
     return None

@@ -93,7 +93,7 @@ VALUES = {"y": np.sin(np.arange(20)), "x": np.arange(20.0) - 2, "t": np.arange(2
         ({"derive": ["f = t / 4"], "freq_weights": "f"}, "not a whole number"),
         ({"derive": ["k = x * 1e200"], "treat": "k"}, "Rescale"),
         ({"derive": ["k = x * 1e-200"], "controls": "k"}, "Rescale"),
-        ({"y": "g"}, "--y needs numbers"),
+        ({"y": "g"}, "must hold numbers"),
         ({"where": ["x + 1"]}, "condition"),
         ({"reference": "x=1"}, "--categorical x"),
         ({"treat": "g", "reference": "g=c"}, "Its levels are a, b"),

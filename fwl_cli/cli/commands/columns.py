@@ -1,8 +1,7 @@
 import json
 from typing import Annotated, Literal
 
-import typer
-
+from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import takes_reading
 from fwl_cli.cli.streams import emit, show
 from fwl_cli.records.request import Reading
@@ -13,7 +12,7 @@ from fwl_cli.report.views.columns import column_blocks
 def columns(
     file: str,
     reading: Reading,
-    format: Annotated[Literal["table", "json"], typer.Option(metavar="NAME", help="table or json.")] = "table",
+    format: Annotated[Literal["table", "json"], Option("NAME", "table or json.")] = "table",
 ) -> None:
     """List a file's columns as fit reads them.
 

@@ -49,7 +49,8 @@ class View:
         return [key for name, key in self.factors.items() if name in printed]
 
     def only(self, outcomes: Collection[str]) -> "View":
-        return replace(self, left_out=frozenset(self.model.y) - set(outcomes))
+        view = replace(self, left_out=frozenset(self.model.y) - set(outcomes))
+        return replace(view, reader=self.reader.only({*view.numbers, *view.factors}))
 
     def __call__(self, part: Any) -> Columns:
         frame = self.reader.read(part)[0]

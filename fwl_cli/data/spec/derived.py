@@ -1,115 +1,376 @@
 """A model's view of a table: its stored columns, its derived ones, and its filter, for every row."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from shlex import quote
+from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
-from fwl_cli.data.files.protocol import Reader, Table
-from fwl_cli.data.spec.expressions import compile_sql
+from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.spec.ambiguities import check_case, measured_columns, refuse_products, refuse_sentinels
+from fwl_cli.data.spec.expressions import compile_in, evaluation_fault
+from fwl_cli.data.spec.moderators import Moderator, lacking_moderators
+from fwl_cli.data.spec.operands import HIDDEN, Operand, Scope
 from fwl_cli.data.spec.roles import Roles
+from fwl_cli.data.spec.steps import ORDERS, Readings, Step, ToDate, Verdicts, evaluate
+from fwl_cli.data.spec.syntax import as_name
+from fwl_cli.data.types.column import Column
+from fwl_cli.data.types.guess import by_position, guess_types
+from fwl_cli.data.types.reader import ColumnReader, Evidence
+from fwl_cli.data.types.rule import TEXT, Typed, Use
+from fwl_cli.data.types.sentinels import Extremes, find_extremes
+from fwl_cli.data.types.shapes import Tally
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Caution
+
+if TYPE_CHECKING:
+    from fwl_cli.data.files.stack import Stack
 
 PASSES = ""
 """The Boolean column of the rows that pass --where. No option can name it, and without a filter it is absent."""
 
 
 @dataclass(frozen=True)
+class Assignment:
+    name: str
+    steps: Sequence[Step]
+    expression: pl.Expr
+
+
+@dataclass(frozen=True)
+class PartEvidence:
+    stored: Evidence
+    steps: Sequence[Any]
+    retyped: Sequence[Tally | None]
+    extremes: Mapping[str, Extremes]
+    moderators: Sequence[Any]
+
+
+@dataclass(frozen=True)
 class DerivedReader:
-    stored: Reader  # may be shared with other models, and hold their columns too
+    stored: ColumnReader  # may be shared with other models, and hold their columns too
     roles: Roles
     schema: Mapping[str, pl.DataType]  # derived columns included
     categories: frozenset[str]  # regressors that enter as dummies
-    derived: Mapping[str, pl.Expr]
-    condition: pl.Expr | None
-    cautions: Sequence[Caution] = ()  # for every fit; complete once the reader has settled
+    readings: Readings
+    program: Sequence[Assignment]  # the derived columns, the filter, and then columns that take another face
+    retyped: Sequence[Column]  # text that was refused, to be typed on the rows that pass
+    measured: Sequence[str]  # numbers in which a code such as -999 would count as a quantity
+    moderators: Sequence[Moderator]
+    cautions: list[Caution] = field(default_factory=list)  # for every fit; complete once the reader has settled
 
-    def read(self, part: Any) -> tuple[pl.DataFrame, Any]:
+    def read(self, part: Any) -> tuple[pl.DataFrame, PartEvidence]:
         return self.extend(*self.stored.read(part))
 
-    def extend(self, frame: pl.DataFrame, evidence: Any) -> tuple[pl.DataFrame, Any]:
+    def extend(self, frame: pl.DataFrame, evidence: Evidence) -> tuple[pl.DataFrame, PartEvidence]:
         """From what the stored reader gave for a part, to what this one gives."""
-        # A NaN in the file is missing, and must not pass for an undefined result of SQL.
-        inputs = {name for names in self.roles.mentions.values() for name in names.values()} - set(self.derived)
-        floats = [name for name in inputs if frame[name].dtype.is_float()]
-        frame = frame.with_columns(frame[name].alias("").fill_nan(None).alias(name) for name in floats)
         try:
-            for name, expression in self.derived.items():
-                frame = frame.with_columns(expression.alias(name))
-            if self.condition is not None:
-                frame = frame.with_columns(self.condition.fill_null(False).alias(PASSES))
+            frame, seen = self._compute(frame)
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"--derive or --where failed on the file's values: {error}".splitlines()[0]) from error
-        return frame, evidence
+            raise InputError(f"--derive or --where: {evaluation_fault(error)}.") from error
+        passes = frame[PASSES] if self.roles.model.where else None
+        tallies = []
+        for column in self.retyped:
+            cells, tally = column.convert(text := frame[column.use.name].alias(""))
+            tallies.append(tally if passes is None else column.convert(text.set(~passes, None))[1])
+            if column.use.name in self.roles.model.columns:
+                frame = frame.with_columns(cells.alias(column.use.name))
+        extremes = {name: find_extremes(frame[name], passes) for name in self.measured}
+        moderators = [moderator.observe(frame, passes) for moderator in self.moderators]
+        return frame, PartEvidence(evidence, seen, tallies, extremes, moderators)
 
-    def settle(self, evidence: Sequence[Any]) -> "DerivedReader":
-        stored = self.stored.settle(evidence)
-        return self if stored is self.stored else derived_reader(stored, self.roles)
+    def settle(self, evidence: Sequence[PartEvidence]) -> "DerivedReader":
+        stored = self.stored.settle([one.stored for one in evidence])
+        if stored is not self.stored:
+            return derived_reader(stored, self.roles)
+        parts = [one.stored.part for one in evidence]
+        verdicts = Verdicts(
+            stored, parts, self.readings, self.cautions, lambda part: self._run(stored.read(part)[0])[0]
+        )
+        steps = [(step, [one.steps[at] for one in evidence]) for at, step in enumerate(self._steps)]
+        # What a text stands for comes first, since its other steps may have taken it for something else.
+        for probes in (True, False):
+            if [step for step, seen in steps if step.is_probe == probes and step.learn(seen, verdicts)]:
+                return derived_reader(stored, self.roles, self.readings)
+        for step, seen in steps:
+            step.judge(seen, verdicts)
+        if self._retype(evidence, verdicts):
+            return derived_reader(stored, self.roles, self.readings)
+        extremes = {name: Extremes() for name in self.measured}
+        for part, one in enumerate(evidence):
+            for name, found in one.extremes.items():
+                extremes[name].add(found, part)
+        refuse_products(self.roles.model, self.categories, extremes)
+        refuse_sentinels(self.roles, extremes, verdicts.place)
+        for at, moderator in enumerate(self.moderators):
+            self._warn(moderator.caution([one.moderators[at] for one in evidence]))
+        self._note_labels()
+        return self
+
+    def only(self, names: Collection[str]) -> "DerivedReader":
+        """Once settled, a reader of at least `names` and the filter, which reads and checks no more than it must."""
+        sources = (name for sql in self.roles.mentions.values() for name in sql.values())
+        needed = {*names, *sources, *(step.name for step in self.program)}
+        kept = [at for at, column in enumerate(self.stored.columns) if column.use.name in needed] or [0]
+        columns, dtypes = (tuple(each[at] for at in kept) for each in (self.stored.columns, self.stored.stored))
+        stored = replace(self.stored, columns=cast(Any, columns), stored=cast(Any, dtypes))
+        retyped = [column for column in self.retyped if column.use.name in needed]
+        return replace(self, stored=stored, retyped=retyped, measured=(), moderators=())
+
+    def inspect_levels(self, name: str, values: pl.Series) -> None:
+        """`values` are a factor's distinct values in the rows that pass the filter."""
+        is_coded = any(column.use.name == name and column.labels for column in self.stored.columns)
+        if name not in self.roles.model.categorical and not is_coded:
+            self._warn(check_case(name, values))
+
+    @property
+    def _steps(self) -> list[Step]:
+        return [step for assignment in self.program for step in assignment.steps]
+
+    def _compute(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, list[Any]]:
+        if not self.program:
+            return stored, []
+        frame, applied = self._run(stored)
+        passes = frame[PASSES] if self.roles.model.where else None
+        seen = [step.observe(frame, passes, each) for step, each in zip(self._steps, applied, strict=True)]
+        result = self._finished(frame)
+        for step, found in zip(self._steps, seen, strict=True):
+            if isinstance(step, ToDate) and not step.order and found.swappable:
+                other = ORDERS[found.order == ORDERS[0]]
+                # A part that proves an order has been read in it, and a clash with another part is refused.
+                found.matters = not found.proofs and not self._agree(
+                    result, self._run(stored, (step.source.key, other))[0]
+                )
+        return result, seen
+
+    def _run(self, frame: pl.DataFrame, swap: tuple[str, str] | None = None) -> tuple[pl.DataFrame, list[Any]]:
+        """`swap` gives one text another order of day and month."""
+        # A NaN in the file is missing, and must not pass for an undefined result of SQL.
+        inputs = {name for names in self.roles.mentions.values() for name in names.values()} - set(
+            self.roles.model.derive
+        )
+        floats = [name for name in inputs if frame[name].dtype.is_float()]
+        frame, applied = frame.with_columns(frame[name].alias("").fill_nan(None).alias(name) for name in floats), []
+        for assignment in self.program:
+            for step in assignment.steps:
+                if swap and isinstance(step, ToDate) and step.source.key == swap[0]:
+                    step = replace(step, order=swap[1])
+                frame, found = step.apply(frame)
+                applied.append(found)
+            frame = frame.with_columns(assignment.expression.alias(assignment.name))
+        return frame, applied
+
+    def _finished(self, frame: pl.DataFrame) -> pl.DataFrame:
+        frame = frame.clone()
+        hidden = {name: frame.drop_in_place(name) for name in frame.columns if name.startswith(HIDDEN)}
+        faces = [cells.alias(name.removeprefix(_FACE)) for name, cells in hidden.items() if name.startswith(_FACE)]
+        return frame.with_columns(*faces, *([frame[PASSES].fill_null(False)] if self.roles.model.where else []))
+
+    def _agree(self, result: pl.DataFrame, other: pl.DataFrame) -> bool:
+        model, other = self.roles.model, self._finished(other)
+        if model.where and not result[PASSES].equals(other[PASSES]):
+            return False
+        passes = result[PASSES] if model.where else evaluate(result, pl.lit(True))
+        used = [name for name in model.columns if name in result]
+        return all(result[name].alias("").filter(passes).equals(other[name].alias("").filter(passes)) for name in used)
+
+    def _retype(self, evidence: Sequence[PartEvidence], verdicts: Verdicts) -> bool:
+        changed = False
+        for at, column in enumerate(self.retyped):
+            tally = Tally()
+            for part, one in enumerate(evidence):
+                tally.add(one.retyped[at] or Tally(), part)
+            typed = column.settled(tally, self.stored.rule, verdicts.place).typed
+            self.readings.numbers[column.use.name] = typed
+            changed |= typed != column.typed
+        return changed
+
+    def _note_labels(self) -> None:
+        for column in self.stored.columns:
+            name, is_open = column.use.name, column.labels and not column.use.outcome
+            if is_open and column.typed.dtype != pl.Enum and name in union(self.roles.model.regressors):
+                fact = f"{name} is read as a number, since some of its values have no label."
+                self.stored.note("partly_labelled", f"{fact} For a category, add --categorical {quote(name)}.")
+
+    def _warn(self, caution: Caution | None) -> None:
+        if caution and caution not in self.cautions:
+            self.cautions.append(caution)
 
 
-def stored_reader(table: Table, models: Sequence[Roles]) -> Reader:
+_FACE = HIDDEN + "face "
+
+
+def stored_reader(table: Table, models: Sequence[Roles]) -> ColumnReader:
     """A first guess at the types of the columns that the models read. They agree on `uses` where they overlap."""
     found = {name: use for roles in models for name, use in uses(roles).items()}
     if not found:
         raise InputError(f"The model uses no column of {table.name}.")
-    return table.reader(
-        list(found),
-        categories={name for name, use in found.items() if use == "category"},
-        outcomes={name for name, use in found.items() if use == "number"},
-    )
+    stack = cast("Stack", table)
+    return guess_types(stack, by_position(stack, list(found.values())))
 
 
-def uses(roles: Roles) -> Mapping[str, object]:
+def uses(roles: Roles) -> Mapping[str, Use]:
     """For each stored column that the model reads, all about the model that bears on how it is typed."""
+    return {name: use for name, use in _all_uses(roles).items() if name not in roles.model.derive}
+
+
+def _all_uses(roles: Roles) -> dict[str, Use]:
     model = roles.model
-    numbers = {*model.y, model.weight_column, model.time, *model.auxiliary}
-    either = set(union(model.regressors)) - set(model.categorical)
-    used = union((model.columns, *(names.values() for names in roles.mentions.values())))
+    numbers = {*model.y, *model.numeric, *model.auxiliary, model.weight_column, model.time}
+    categories = set(model.columns) - (set(union(model.regressors)) - set(model.categorical)) - numbers
+    inputs = union(names.values() for names in roles.mentions.values())
     return {
-        name: "number" if name in numbers else "category" if name in model.columns and name not in either else "either"
-        for name in used
-        if name not in model.derive
+        name: Use(
+            name,
+            category=name in categories,
+            outcome=name in numbers,
+            numeric=name in model.numeric,
+            period=name == model.time,
+            excusable=bool(model.where) or name in inputs or name == model.time,
+        )
+        for name in union((model.columns, inputs))
     }
 
 
-def derived_reader(stored: Reader, roles: Roles) -> DerivedReader:
+def derived_reader(stored: ColumnReader, roles: Roles, readings: Readings | None = None) -> DerivedReader:
     """Raises InputError where the model does not suit the types, which may still be a guess."""
-    model = roles.model
-    schema, derived = dict(stored.schema), {}
-    for name, sql in model.derive.items():
-        derived[name] = compile_sql(sql, "--derive", roles.mentions[sql], schema)
-        schema[name] = pl.DataFrame(schema=schema).select(derived[name]).dtypes[0]
-    conditions = [compile_sql(sql, "--where", roles.mentions[sql], schema) for sql in model.where]
-    _check_types(model, schema)
-    categories = (name for name in union(model.regressors) if name in model.categorical or not is_number(schema[name]))
-    condition = pl.all_horizontal(conditions) if conditions else None
-    return DerivedReader(stored, roles, schema, frozenset(categories), derived, condition)
+    model, all_uses = roles.model, _all_uses(roles)
+    columns = {column.use.name: column for column in stored.columns if column.use.name in all_uses}
+    operands = {
+        name: Operand({"Column": name}, column.typed.dtype, labels=column.labels, refused=_is_refused_number(column))
+        for name, column in columns.items()
+    }
+    readings = readings or _first_readings(columns.values())
+    scope = Scope(operands, readings, stored.date_order, frozenset(columns))
+    program, faces = _compile(roles, scope)
+    retyped = [column for column in _refused_columns(roles, scope, columns, all_uses) if column.use.name not in faces]
+    schema = {**stored.schema, **{name: scope.columns[name].dtype for name in model.derive}, **faces}
+    schema |= {column.use.name: column.typed.dtype for column in retyped if column.use.name in model.columns}
+    categories = frozenset(
+        name
+        for name in union(model.regressors)
+        if name in model.categorical or not is_number(schema[name]) or (name in columns and columns[name].use.category)
+    )
+    _check_types(model, schema, categories)
+    if (reference := _labelled_references(model, scope)) != model.reference:
+        roles = replace(roles, model=replace(model, reference=reference))
+    measured = [name for name in measured_columns(roles, categories) if schema[name].is_numeric()]
+    moderators = lacking_moderators(model, categories)
+    return DerivedReader(stored, roles, schema, categories, readings, program, retyped, measured, moderators)
 
 
 def is_number(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
 
 
-def _check_types(model: Model, schema: Mapping[str, pl.DataType]) -> None:
-    numeric = [("--y", name) for name in model.y]
+def _is_refused_number(column: Column) -> bool:
+    return column.typed.refused and not column.keeps_na
+
+
+def _first_readings(columns: Collection[Column]) -> Readings:
+    """A clock time in the first rows saves reading the file once for dates and again for timestamps."""
+    timed = (column for column in columns if column.sample and any(":" in word for word in column.sample.words))
+    return Readings(timed={Operand({"Column": column.use.name}, pl.String()).key for column in timed})
+
+
+def _compile(roles: Roles, scope: Scope) -> tuple[list[Assignment], dict[str, pl.DataType]]:
+    """The program, and the type of each column that the model takes otherwise than SQL does."""
+    model, program, faces = roles.model, list[Assignment](), {}
+
+    def assign(name: str, expression: pl.Expr) -> None:
+        program.append(Assignment(name, scope.steps, expression))
+        scope.steps = []
+
+    filtering = {root for sql in model.where for name in roles.mentions[sql].values() for root in roles.roots(name)}
+    for name, sql in model.derive.items():
+        scope.filters = name in filtering
+        result = compile_in(scope, sql, "--derive", roles.mentions[sql])
+        scope.columns[name] = Operand(
+            {"Column": name}, result.dtype, None, result.labels, result.refused, result.is_span
+        )
+        assign(name, result.expression)
+    if model.where:
+        scope.filters = True
+        conditions = [compile_in(scope, sql, "--where", roles.mentions[sql]).expression for sql in model.where]
+        assign(PASSES, pl.all_horizontal(conditions))
+    scope.filters = False
+    for name in union((model.y, model.numeric, model.auxiliary, filter(None, (model.weight_column, model.time)))):
+        operand, scope.origin = scope.columns[name], "--time" if name == model.time else f"'{name}'"
+        if name == model.time and operand.is_text and scope.kind(operand, "date") == "date":
+            face = scope.as_date(operand)
+        elif operand.is_text and (operand.has_codes or (name in model.derive and name in model.numeric)):
+            face = scope.as_number(operand)
+        else:
+            continue
+        faces[name] = face.dtype
+        assign(_FACE + name, face.expression)
+    if scope.steps:
+        assign(HIDDEN, pl.lit(None))
+    return program, faces
+
+
+def _refused_columns(roles: Roles, scope: Scope, stored: Mapping[str, Column], uses: Mapping[str, Use]) -> list[Column]:
+    """Those that were refused as the file has them, and the text that the model derives from these."""
+    model, found = roles.model, []
+    known = scope.readings.numbers if scope.readings else {}
+    for name, use in uses.items():
+        use = replace(use, excusable=False)
+        if name in stored and stored[name].typed.refused:
+            column = replace(
+                stored[name], use=replace(stored[name].use, excusable=False), sample=Tally(), keeps_na=False
+            )
+            # Outside the model only an NA is in doubt, and not once the SQL has said what to make of it.
+            is_named = any("'NA'" in sql and name in names.values() for sql, names in roles.mentions.items())
+            if name not in model.columns and (is_named or not stored[name].keeps_na):
+                continue
+            first = TEXT if stored[name].keeps_na else Typed(pl.Float64(), ".")
+        elif (
+            name in model.derive
+            and name in model.columns
+            and scope.columns[name].dtype == pl.String
+            and not use.category
+            and any(root in stored and _is_refused_number(stored[root]) for root in roles.roots(name))
+        ):
+            column, first = Column(0, use, TEXT, sample=Tally()), Typed(pl.Float64())
+        else:
+            continue
+        found.append(replace(column, typed=known.get(name, first)))
+    return found
+
+
+def _labelled_references(model: Model, scope: Scope) -> dict[str, str]:
+    """A level may be named by its code, unless another has that for its label."""
+    found = dict(model.reference)
+    for name, level in model.reference.items():
+        labels = scope.columns[name].labels or {}
+        if level not in labels.values():
+            codes = {str(code).removesuffix(".0"): label for code, label in labels.items()}
+            found[name] = codes.get(level.removesuffix(".0"), level)
+    return found
+
+
+def _check_types(model: Model, schema: Mapping[str, pl.DataType], categories: Collection[str]) -> None:
+    numeric = [*(("--y", name) for name in model.y), *(("--numeric", name) for name in model.numeric)]
     numeric += [("--weights", model.weights or ""), ("--freq-weights", model.freq_weights or "")]
+    numeric += [("The model", name) for name in model.auxiliary]
     for option, name in numeric:
         if name and not is_number(schema[name]):
+            is_date = schema[name].is_temporal()
+            example = f"{as_name(name)} - date '2020-01-01'" if is_date else f"{as_name(name)} = 'yes'"
             raise InputError(
-                f"{option} needs numbers, but '{name}' holds text or dates. "
-                f"""Make a number of it with --derive, as in "d = {name} = 'yes'"."""
+                f"{option} needs numbers, but '{name}' holds {'dates' if is_date else 'text'}. "
+                f'Make a number of it with --derive, as in "d = {example}".'
             )
-    if model.time and not schema[model.time].is_numeric():
+    if model.time and not (schema[model.time].is_numeric() or schema[model.time] in (pl.Date, pl.Datetime)):
         raise InputError(
-            f"--time counts whole periods, but '{model.time}' holds text or dates. "
+            f"--time takes dates or whole periods, but '{model.time}' holds neither. "
             "Number the periods with --derive, as in 't = year * 12 + month'."
         )
     for name in model.columns:
         if schema[name].is_nested() or schema[name] == pl.Binary:
-            raise InputError(f"'{name}' has the type {schema[name]}, which is neither a number nor a category.")
+            raise InputError(f"'{name}' holds lists or bytes, which are neither numbers nor categories.")
     for name in model.reference:
-        if name not in model.categorical and is_number(schema[name]):
+        if name not in categories:
             raise InputError(f"--reference names '{name}', which is read as a number. Add --categorical {name}.")

@@ -1,33 +1,41 @@
-"""Row-wise Polars SQL, for --where, --derive and --expect.
+"""Row-wise SQL, for --where, --derive and --expect.
 
 Polars parses the text. Its tree is then rewritten from the leaves up, wherever Polars' own typing would give a wrong
-number without a word: wrapped integers, single precision, decimals of seven places, a date compared with a year.
+number without a word: wrapped integers, single precision, decimals of seven places, dates compared as text.
 """
 
-import io
-import json
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import polars as pl
 
+from fwl_cli.data.spec.comparisons import as_dates, comparable
+from fwl_cli.data.spec.operands import Operand, Scope, sized, stored_operands
+from fwl_cli.data.spec.steps import Checked
+from fwl_cli.data.spec.syntax import NOT_ROW_WISE, OWN_FUNCTIONS, RefusalError, explained, quoted
+from fwl_cli.data.spec.tree import (
+    EQUALITIES,
+    EXTREMES,
+    FAILURES,
+    ORDERINGS,
+    Node,
+    balanced,
+    column,
+    columns_in,
+    family_of,
+    operands_of,
+    operation_of,
+    parse,
+    slots,
+)
 from fwl_cli.errors import InputError
 
-MAX_CHARACTERS = 10_000
-MAX_OPERATORS = 300  # Polars' parser takes cubic time in the length of a chain of them
-
-Node = Any
-"""An expression as Polars writes it in JSON: {kind: body}."""
-
-_ORDERINGS = {"Lt", "LtEq", "Gt", "GtEq"}
-_COMPARISONS = {"Eq", "NotEq", "EqValidity", "NotEqValidity", "IsIn", *_ORDERINGS}
-_NAN_BLIND = {"MaxHorizontal", "MinHorizontal", "IsNull", "IsNotNull", "Coalesce"}
-_LOGIC = {"And", "Or", "Xor"}
+_NAN_BLIND = {"IsNull", "IsNotNull", "Coalesce", *EXTREMES, *EQUALITIES, *ORDERINGS}
+_LOGIC = {"And", "Or", "Xor", "Not"}
 _NUMERIC = {"Sqrt", "Cbrt", "ToFloat", "Div", "Mul", "Rem", "IntDiv"}
+_OF_NUMBERS = {"Log", "Log1p", "Exp", "Floor", "Ceil", "Round", "Sign", "Abs", *_NUMERIC}
 _LARGEST_RESULT: Mapping[str, Callable[..., int]] = {
     "Plus": operator.add,
     "Minus": operator.add,
@@ -37,314 +45,296 @@ _LARGEST_RESULT: Mapping[str, Callable[..., int]] = {
     "Abs": abs,
 }
 """For each integer operation, a bound on its result's size from bounds on its operands'."""
-_ROW_WISE_KINDS = {"Column", "Literal", "BinaryExpr", "Function", "Cast", "Ternary", "Alias"}
-_NOT_ROW_WISE = (
-    "each value must follow from its own row, so aggregates, windows, subqueries, column patterns and random numbers "
-    "are not allowed; compute such a figure first and write it as a number"
-)
-_TOO_DEEP = "it is nested too deeply; build it in steps with --derive"
-_REFUSED_TEXT = (
-    (r"^\s*$", "it is empty"),
-    # Polars opens the files that a subquery names while it is still parsing.
-    (r"\bselect\b|\(\s*from\b", _NOT_ROW_WISE),
-    (r"--|/\*", "-- and /* start a comment, which would hide the rest; write a - (-b) with brackets"),
-    (r"(=|<>)\s*null\b", "nothing equals NULL; write IS NULL or IS NOT NULL"),
-)
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
-_OPERATOR = re.compile(r"[-+*/%&]|\|\|?|::|\b(?:and|or|xor)\b", re.IGNORECASE)
-_NUMBER_LIST = re.compile(r"\bin\s*\([-\d.,\s]*\)", re.IGNORECASE)
+_TRUNCATIONS = {"year": "1y", "quarter": "1q", "month": "1mo", "week": "1w", "day": "1d"}
+_CLOCK_TRUNCATIONS = {"hour": "1h", "minute": "1m", "second": "1s"}
 _DERIVE = re.compile(r'\s*(?:"((?:[^"]|"")+)"|([^="<>!]+?))\s*=(?!=)\s*(\S.*?)\s*', re.DOTALL)
-
-
-class _Refusal(Exception):
-    """Why an expression is not allowed. `_explained` adds which one."""
 
 
 def split_derive(text: str) -> tuple[str, str]:
     """The name and the SQL of 'name = SQL'. The name may be in double quotes."""
-    _check_length(text, "--derive")
-    match = _DERIVE.fullmatch(text)
+    with explained(text, "--derive"):
+        match = _DERIVE.fullmatch(text)
     name = (match[2] or match[1].replace('""', '"')).strip() if match else ""
     if not match or not name:
-        raise InputError(f"--derive {_quoted(text)} is not of the form 'name = SQL', such as 'log_wage = ln(wage)'.")
+        raise InputError(f"--derive {quoted(text)} is not of the form 'name = SQL', such as 'log_wage = ln(wage)'.")
     return name, match[3]
 
 
 def names_in(sql: str, option: str) -> list[str]:
     """The columns that `sql` mentions, as typed, each once."""
-    with _explained(sql, option):
-        return list(dict.fromkeys(node["Column"] for node in _walk(_parse(sql)) if "Column" in node))
+    with explained(sql, option):
+        return columns_in(parse(sql))
 
 
 def compile_sql(sql: str, option: str, columns: Mapping[str, str], schema: Mapping[str, pl.DataType]) -> pl.Expr:
-    """`sql` as an expression on a frame of `schema`, where `columns` maps each typed name to the frame's.
+    """`sql` as an expression on a frame of `schema` whose text is only text."""
+    return compile_in(Scope(stored_operands(schema)), sql, option, columns).expression
+
+
+def compile_in(scope: Scope, sql: str, option: str, columns: Mapping[str, str]) -> Operand:
+    """`columns` maps each typed name to the scope's. The steps that must run first are added to the scope.
 
     For --where and --expect it is a condition. Integer arithmetic gives Int128, or Float64 where that could overflow.
     """
-    with _explained(sql, option):
-        rewriter = _Rewriter(columns, schema)
-        result = rewriter.rewrite(_parse(sql))
+    with explained(sql, option):
+        scope.origin = f"{option} {quoted(sql)}"
+        try:
+            result = _Rewriter(scope, columns).rewrite(parse(sql))
+            row = scope.empty_row(result.node)
+            if not result.expression.meta.is_row_separable(schema=row.schema):
+                raise RefusalError(NOT_ROW_WISE)
+            # Some type errors surface only when there is a row to evaluate.
+            row.select(result.expression)
+        except FAILURES as error:
+            raise RefusalError(evaluation_fault(error)) from None
         if option.startswith(("--where", "--expect")) and result.dtype != pl.Boolean:
-            raise _Refusal("it is not a condition that is true or false; write a comparison, such as 'x <> 0'")
-        expression = _expression(result.node)
-        if not expression.meta.is_row_separable(schema=rewriter.frame.schema):
-            raise _Refusal(_NOT_ROW_WISE)
-        # Some type errors surface only when there is a row to evaluate.
-        rewriter.frame.select(expression)
-        return expression
+            raise RefusalError("it is not a condition that is true or false; write a comparison, such as 'x <> 0'")
+        return result
 
 
-@contextmanager
-def _explained(sql: str, option: str) -> Iterator[None]:
-    _check_length(sql, option)
-    try:
-        yield
-    except RecursionError:
-        raise InputError(f"{option} {_quoted(sql)}: {_TOO_DEEP}.") from None
-    except (_Refusal, OSError, UnicodeError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"{option} {_quoted(sql)}: {reason}.") from None
-
-
-def _check_length(text: str, option: str) -> None:
-    if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{option} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}.")
-
-
-def _quoted(text: str) -> str:
-    return repr(text if len(text) <= 200 else text[:200] + "…")
-
-
-def _check_text(sql: str) -> None:
-    unquoted = _QUOTED.sub("x", sql)
-    for pattern, reason in _REFUSED_TEXT:
-        if re.search(pattern, unquoted, re.IGNORECASE):
-            raise _Refusal(reason)
-    if len(_OPERATOR.findall(_NUMBER_LIST.sub("", unquoted))) > MAX_OPERATORS:
-        raise _Refusal(f"it has more than {MAX_OPERATORS} operators; use IN (…), or build it in steps with --derive")
-
-
-def _parse(sql: str) -> Node:
-    _check_text(sql)
-    tree = _node(pl.sql_expr(sql))
-    if "Alias" in tree:
-        # Polars takes a trailing word for the result's name, so 'age > 30 female' would ignore half of what was meant.
-        raise _Refusal(
-            f"{tree['Alias'][1]!r} is left over at the end; join conditions with AND, and put a name that holds "
-            "a space in double quotes"
-        )
-    for node in _walk(tree):
-        if not isinstance(node, dict) or not node.keys() <= _ROW_WISE_KINDS:
-            raise _Refusal(_NOT_ROW_WISE)
-        if _operation(node) == "FieldByName":
-            raise _Refusal('put a name that holds a dot in double quotes, as in "a.b"')
-    return tree
-
-
-def _walk(tree: Node) -> Iterator[Node]:
-    pending = [tree]
-    while pending:
-        yield (node := pending.pop())
-        pending.extend(holder[key] for holder, key in reversed(_slots(node)))
-
-
-def _slots(node: Node) -> list[tuple[Any, Any]]:
-    """Where a node keeps its operands, as (container, key)."""
-    match node:
-        case {"BinaryExpr": body}:
-            return [(body, "left"), (body, "right")]
-        case {"Ternary": body}:
-            return [(body, "predicate"), (body, "truthy"), (body, "falsy")]
-        case {"Function": {"input": inputs}}:
-            return [(inputs, position) for position in range(len(inputs))]
-        case {"Cast": body}:
-            return [(body, "expr")]
-        case {"Alias": body}:
-            return [(body, 0)]
-    return []
-
-
-def _operation(node: Node) -> str:
-    """The name of a node's operator or function, or "" if it is neither."""
-    match node:
-        case {"BinaryExpr": {"op": str(name)}} | {"Function": {"function": str(name) | {"Sql": {"Binary": str(name)}}}}:
-            return name
-        case {"Function": {"function": family}}:
-            (member,) = family.values()
-            return str(next(iter(member)) if isinstance(member, dict) else member)
-    return ""
-
-
-def _balanced(node: Node) -> Node:
-    """A long run of +, AND or OR as a balanced tree, since Polars reads only shallow trees back."""
-    operation, operands, rest = _operation(node), [], node
-    while operation in ("Plus", "And", "Or") and rest.get("BinaryExpr", {}).get("op") == operation:
-        operands.append(rest["BinaryExpr"]["right"])
-        rest = rest["BinaryExpr"]["left"]
-
-    def join(nodes: list[Node]) -> Node:
-        half = len(nodes) // 2
-        return (
-            {"BinaryExpr": {"left": join(nodes[:half]), "op": operation, "right": join(nodes[half:])}}
-            if half
-            else nodes[0]
-        )
-
-    return join([rest, *reversed(operands)]) if len(operands) > 16 else node
-
-
-def _expression(node: Node) -> pl.Expr:
-    try:
-        return pl.Expr.deserialize(io.StringIO(json.dumps(node)), format="json")
-    except pl.exceptions.ComputeError:
-        raise _Refusal(_TOO_DEEP) from None
-
-
-def _node(expression: pl.Expr) -> Node:
-    return json.loads(expression.meta.serialize(format="json"))
-
-
-@dataclass(frozen=True)
-class _Typed:
-    node: Node
-    dtype: pl.DataType
-    largest: int | None = None  # of an integer or Boolean, in absolute value
-
-    def cast(self, dtype: pl.DataType) -> "_Typed":
-        if dtype == self.dtype:
-            return self
-        template = _node(pl.col("operand").cast(dtype))
-        template["Cast"]["expr"] = self.node
-        return _Typed(template, dtype, self.largest if dtype.is_integer() else None)
+def evaluation_fault(error: BaseException) -> str:
+    if "regex" in str(error):
+        return "its pattern is no valid regular expression; put a backslash before a sign that stands for itself"
+    if re.search("format|chrono", str(error)):
+        return "its format does not suit the dates; write one such as '%Y-%m-%d'"
+    return (
+        "a function or operator is given a value that it cannot take; check which columns are numbers, text and dates "
+        "with `fwl columns`, and convert one with cast(x as double), cast(x as varchar) or cast(x as date)"
+    )
 
 
 class _Rewriter:
-    def __init__(self, columns: Mapping[str, str], schema: Mapping[str, pl.DataType]) -> None:
-        self.columns = columns
-        self.frame = pl.DataFrame(
-            {name: pl.Series([None], dtype=schema[name]) for name in schema.keys() & columns.values()}
-        )
+    def __init__(self, scope: Scope, columns: Mapping[str, str]) -> None:
+        self.scope, self.columns = scope, columns
 
-    def rewrite(self, node: Node) -> _Typed:
+    def rewrite(self, node: Node) -> Operand:
         if "Column" in node:
-            if self.columns.get(node["Column"]) not in self.frame.columns:
-                raise _Refusal(f"there is no column {node['Column']!r}")
-            # Unlike pl.col, this node is never read as a pattern.
-            return self.typed({"Column": self.columns[node["Column"]]})
+            if self.columns.get(node["Column"]) not in self.scope.columns:
+                raise RefusalError(f"there is no column {node['Column']!r}; put text in single quotes")
+            return sized(self.scope.columns[self.columns[node["Column"]]])
         if "Literal" in node:
             return self.literal(node)
-        node = _balanced(node)
-        operation, slots = _operation(node), _slots(node)
-        operands, largest = _prepare(operation, [self.rewrite(holder[key]) for holder, key in slots])
-        if operation in _COMPARISONS | _NAN_BLIND:
-            operands = list(map(_nan_as_null, operands))
-        if operation == "Div":
-            operands[1] = _divisor(*operands)
-        for (holder, key), operand in zip(slots, operands, strict=True):
-            holder[key] = operand.node
+        if "Ternary" in node:
+            return self.choice(node)
+        node = balanced(node)
+        operation, joins_text = operation_of(node), all(map(_is_text_cast, operands_of(node)))
+        operands = [self.rewrite(each) for each in operands_of(node)]
+        if operation == "Cast":
+            return self.cast(node, *operands)
         if operation == "Strptime":
-            _assume_iso_dates(node)
-        return self.typed(node, largest)
+            return self.strptime(node, operands[0])
+        if operation in OWN_FUNCTIONS:
+            return self.own_function(operation, operands)
+        if operation == "Day" and operands[0].is_span:
+            return self.scope.of(operands[0].expression.cast(pl.Int64))
+        if operation in ("Plus", "Minus") and not joins_text and (result := self.date_sum(operation, *operands)):
+            return result
+        operands = operands if joins_text else self.converted(node, operands)
+        operands, largest = _widened(operation, operands)
+        if operation in _NAN_BLIND:
+            operands = list(map(self.nan_as_null, operands))
+        if operation == "Div":
+            operands[1] = self.divisor(*operands)
+        result = self.rebuilt(node, operands, largest)
+        if operation in EXTREMES:  # Polars would skip a missing value, and so fill it in.
+            complete = pl.all_horizontal(each.expression.is_not_null() for each in operands)
+            return self.scope.of(pl.when(complete).then(result.expression))
+        return result
 
-    def literal(self, node: Node) -> _Typed:
+    def rebuilt(self, node: Node, operands: list[Operand], largest: int | None = None) -> Operand:
+        for (holder, key), operand in zip(slots(node), operands, strict=True):
+            holder[key] = operand.node
+        return self.scope.typed(node, largest)
+
+    def literal(self, node: Node) -> Operand:
         match node["Literal"]:
             case {"Dyn": {"Int": value}}:
-                return self.typed(node, abs(value))
+                return self.scope.typed(node, abs(value))
             case {"Dyn": {"Float": None}}:
-                raise _Refusal("a number in it is too large")
+                raise RefusalError("a number in it is too large")
             case {"Scalar": {"Decimal": [digits, _, scale]}}:
                 whole, fraction = divmod(digits, 10**scale)
                 return self.literal({"Literal": {"Dyn": {"Float": digits / 10**scale} if fraction else {"Int": whole}}})
-        return self.typed(node)
+        return self.scope.typed(node)
 
-    def typed(self, node: Node, largest: int | None = None) -> _Typed:
-        (dtype,) = self.frame.lazy().select(_expression(node)).collect_schema().dtypes()
-        if isinstance(dtype, pl.Decimal):
-            return _Typed(node, dtype, 10**dtype.precision).cast(pl.Float64() if dtype.scale else pl.Int128())
-        if dtype == pl.Boolean:
-            return _Typed(node, dtype, 1)
-        if dtype.is_integer() and largest is None:
-            largest = pl.select(dtype.max()).item() + 1  # type: ignore[attr-defined]
-        return _Typed(node, dtype, largest)
+    def converted(self, node: Node, operands: list[Operand]) -> list[Operand]:
+        """The operands as the numbers, dates or text that the operation takes."""
+        scope, operation, family = self.scope, operation_of(node), family_of(node)
+        if operation in EQUALITIES | ORDERINGS:
+            left, right = operands
+            if operation in ORDERINGS and operation_of(left.node) in ORDERINGS and right.dtype != pl.Boolean:
+                raise RefusalError("a < x < b compares true or false with b; write a < x AND x < b")
+            return list(comparable(scope, left, right, ordering=operation in ORDERINGS))
+        if operation in _LOGIC and any(each.dtype not in (pl.Boolean, pl.Null) for each in operands):
+            # Polars would combine the bits, so that 1 AND 2 is 0.
+            raise RefusalError("AND, OR and NOT take conditions; write a comparison for each, such as 'x <> 0'")
+        if operation in _OF_NUMBERS or operation in ("Plus", "Minus") or family == "Trigonometry":
+            if any(each.is_date for each in operands):
+                raise RefusalError(
+                    "it uses a date as a number; use year(d), or a difference such as d - date '2020-01-01'"
+                )
+            return [scope.as_number(each) for each in operands]
+        if operation == "Coalesce" or operation in EXTREMES:
+            convert = self.unifier(operands, ordered=operation in EXTREMES)
+            return [convert(each) for each in operands]
+        if family == "StringExpr":
+            texts = len(operands) if operation == "ConcatHorizontal" else 1
+            return [*map(scope.as_text, operands[:texts]), *operands[texts:]]
+        if operation == "DateDiff":
+            return list(as_dates(scope, *operands))
+        if operation == "DatetimeFunction":
+            return [each if each.constants is not None else scope.as_number(each).cast(pl.Int64()) for each in operands]
+        if family == "TemporalExpr":
+            return [scope.as_date(operands[0]), *operands[1:]]
+        return operands
+
+    def unifier(self, values: list[Operand], *, ordered: bool = False) -> Callable[[Operand], Operand]:
+        """How to give one type to values of which an expression picks one."""
+        scope, present = self.scope, [each for each in values if each.dtype != pl.Null]
+        if any(each.is_date for each in present):
+            return scope.as_date
+        is_worded = any(each.is_text and each.constants is not None for each in present)
+        if ordered and all(each.is_text for each in present):
+            kinds = {scope.kind(each, "date") for each in present if each.constants is None}
+            if kinds in ({"date"}, {"number"}):
+                return scope.as_date if kinds == {"date"} else scope.as_number
+        elif not is_worded and (
+            any(each.is_number for each in present)
+            or (present and all(each.refused and scope.kind(each, "number") == "number" for each in present))
+        ):
+            return scope.as_number
+        if any(each.is_number and not each.labels for each in present) and is_worded:
+            raise RefusalError("it gives a number in some rows and text in others; write null for a missing value")
+        return (lambda each: each) if len({each.dtype for each in present}) < 2 else scope.as_text
+
+    def choice(self, node: Node) -> Operand:
+        """CASE, if and nullif. A cell is refused only in the rows that take its branch."""
+        test, *branches = operands_of(node)
+        if (condition := self.rewrite(test)).dtype not in (pl.Boolean, pl.Null):
+            raise RefusalError("WHEN and if take a condition; write a comparison, such as 'x <> 0'")
+        taken = condition.expression.cast(pl.Boolean).fill_null(False)
+        values = []
+        for rows, branch in zip((taken, ~taken), branches, strict=True):
+            with self.scope.guarded(rows):
+                values.append(self.rewrite(branch))
+        convert = self.unifier(values)
+        for at, rows in enumerate((taken, ~taken)):
+            with self.scope.guarded(rows):
+                values[at] = convert(values[at])
+        result = self.rebuilt(node, [condition, *_widened("Ternary", values)[0]])
+        present = [each for each in values if each.dtype != pl.Null]
+        return replace(result, labels=present[0].labels) if len(present) == 1 else result
+
+    def cast(self, node: Node, operand: Operand) -> Operand:
+        scope, body = self.scope, node["Cast"]
+        dtype = scope.typed({"Cast": {**body, "expr": {"Literal": {"Scalar": {"Null": "Null"}}}}}).dtype
+        lenient = body["options"] != "Strict"
+        if dtype == pl.String:
+            return scope.as_text(operand)
+        if dtype in (pl.Date, pl.Datetime):
+            date = scope.as_date(operand, lenient=lenient)
+            return scope.of(date.expression.dt.date()) if dtype == pl.Date else date.cast(pl.Datetime("us"))
+        if dtype.is_numeric() and operand.is_date:
+            raise RefusalError("it uses a date as a number; use year(d), or a difference such as d - date '2020-01-01'")
+        if dtype.is_numeric() and scope.readings is not None:
+            operand = scope.as_number(operand, lenient=lenient)
+        if dtype == pl.Boolean and operand.is_text:
+            raise RefusalError("text cannot be cast to true or false; compare it, as in x = 'yes'")
+        if dtype.is_float():
+            return operand.cast(pl.Float64())
+        body["options"] = "NonStrict"
+        result = self.rebuilt(node, [operand])
+        if not lenient:
+            target = (
+                "whole number of that size; cast to bigint or double" if dtype.is_integer() else "value of that type"
+            )
+            scope.steps.append(Checked(scope.source(self.nan_as_null(operand)), result.expression, target))
+        return result
+
+    def strptime(self, node: Node, operand: Operand) -> Operand:
+        dtype, options = node["Function"]["function"]["StringExpr"]["Strptime"]
+        if options["format"] is None or operand.is_date:
+            date = self.scope.as_date(operand)
+            return self.scope.of(date.expression.dt.date()) if dtype == {"Literal": "Date"} else date
+        options["strict"] = False
+        node["Function"]["input"][0] = self.scope.as_text(operand).node
+        result = self.scope.typed(node)
+        target = f"date of the form {options['format']!r}"
+        self.scope.steps.append(Checked(self.scope.source(operand), result.expression, target))
+        return result
+
+    def own_function(self, name: str, operands: list[Operand]) -> Operand:
+        if len(operands) != OWN_FUNCTIONS[name]:
+            raise RefusalError("write date_trunc('month', d)" if name == "date_trunc" else f"write {name}(d)")
+        if name != "date_trunc":
+            date = self.scope.as_date(operands[0]).expression.dt
+            if name == "isodow":
+                return self.scope.of(date.weekday().cast(pl.Int64))
+            return self.scope.of(date.to_string("%A" if name == "dayname" else "%B"))
+        unit = "" if operands[0].constants is None else str(operands[0].constants[0]).lower().removesuffix("s")
+        if unit not in _TRUNCATIONS | _CLOCK_TRUNCATIONS:
+            units = ", ".join(_TRUNCATIONS | _CLOCK_TRUNCATIONS)
+            raise RefusalError(f"write date_trunc('month', d), with one of {units}")
+        moment = self.scope.as_date(operands[1])
+        if unit in _TRUNCATIONS:
+            return self.scope.of(moment.expression.dt.date().dt.truncate(_TRUNCATIONS[unit]))
+        moment = moment.cast(pl.Datetime("us")) if moment.dtype == pl.Date else moment
+        return self.scope.of(moment.expression.dt.truncate(_CLOCK_TRUNCATIONS[unit]))
+
+    def date_sum(self, operation: str, left: Operand, right: Operand) -> Operand | None:
+        """A date less a date, in days, or a date moved by days. None where neither side is a date."""
+        scope, both_text = self.scope, left.is_text and right.is_text
+        are_spans = operation == "Minus" and (both_text or left.is_date or right.is_date)
+        kinds = [scope.kind(each, "date" if are_spans else "number") for each in (left, right)]
+        if "date" not in kinds:
+            return None
+        if operation == "Minus" and "number" not in kinds:
+            left, right = as_dates(scope, left, right)
+            return scope.of(left.expression - right.expression)
+        if operation == "Plus" and kinds[1] == "date":
+            left, right, kinds = right, left, kinds[::-1]
+        if kinds != ["date", "number"]:
+            raise RefusalError(
+                "dates can only be subtracted from dates, or moved by a number of days; use year(d) for a year"
+            )
+        date, days = scope.as_date(left), scope.as_number(right)
+        if date.dtype == pl.Date and not days.dtype.is_integer():
+            date = date.cast(pl.Datetime("us"))
+        micros = (days.cast(pl.Float64()).expression * 86_400e6).round().cast(pl.Int64, strict=False)
+        return scope.of(date.expression + pl.duration(microseconds=micros if operation == "Plus" else -micros))
+
+    def nan_as_null(self, operand: Operand) -> Operand:
+        """Polars holds NaN to be larger than any number, so that ln(-1) > 0 and 0 / 0 > 0 would be true."""
+        if (
+            not operand.dtype.is_float()
+            or operand.node.keys() & {"Literal"}
+            or operand.node.get("Column") in self.scope.stored
+        ):
+            return operand
+        return self.scope.of(operand.expression.fill_nan(None))
+
+    def divisor(self, dividend: Operand, divisor: Operand) -> Operand:
+        """A constant divisor as a column. Polars would multiply by its reciprocal, which makes floor(49 / 49) zero."""
+        names = columns_in(dividend.node)
+        if not names or divisor.dtype != pl.Float64 or columns_in(divisor.node):
+            return divisor
+        return self.scope.of(column(names[0]).is_null().cast(pl.Float64) * 0 + divisor.expression)
 
 
-def _prepare(operation: str, operands: list[_Typed]) -> tuple[list[_Typed], int | None]:
+def _is_text_cast(node: Node) -> bool:
+    """Polars writes a || b as the sum of two such casts."""
+    return bool(node.get("Cast", {}).get("dtype") == {"Literal": "String"})
+
+
+def _widened(operation: str, operands: list[Operand]) -> tuple[list[Operand], int | None]:
     """The operands in types that keep the operation right, and a bound on its result if that is an integer."""
-    if operation in _COMPARISONS:
-        # Single precision stays, so that x = 0.1 finds the 0.1 that the file stored.
-        left, right = operands
-        if operation in _ORDERINGS and _operation(left.node) in _ORDERINGS and right.dtype != pl.Boolean:
-            raise _Refusal("a < x < b compares true or false with b; write a < x AND x < b")
-        return [_comparable(left, right), _comparable(right, left)], None
-    if operation in _LOGIC and any(each.dtype not in (pl.Boolean, pl.Null) for each in operands):
-        # Polars would combine the bits, so that 1 AND 2 is 0.
-        raise _Refusal("AND and OR join conditions; write a comparison on each side, such as 'x <> 0'")
-    if operation in _NUMERIC and any(each.dtype == pl.String for each in operands):
-        raise _Refusal("it does arithmetic on text")
+    if operation in EQUALITIES | ORDERINGS:
+        return operands, None
     bounds = [each.largest for each in operands if each.largest is not None]
     if operation in _LARGEST_RESULT and len(bounds) == len(operands):
         largest = _LARGEST_RESULT[operation](*bounds)
         if largest < 2**127:
             return [each.cast(pl.Int128()) for each in operands], largest
         return [each.cast(pl.Float64()) for each in operands], None
-    if operation in _NUMERIC or operation in _LARGEST_RESULT:
-        operands = [
-            each.cast(pl.Float64()) if each.largest is not None and _all_numbers(operands) else each
-            for each in operands
-        ]
-    return [each.cast(pl.Float64()) if each.dtype.is_float() else each for each in operands], None
-
-
-def _nan_as_null(operand: _Typed) -> _Typed:
-    """Polars holds NaN to be larger than any number, so that ln(-1) > 0 and 0 / 0 > 0 would be true."""
-    if not operand.dtype.is_float() or "Literal" in operand.node:
-        return operand
-    return _Typed(_node(_expression(operand.node).fill_nan(None)), operand.dtype)
-
-
-def _all_numbers(operands: list[_Typed]) -> bool:
-    return all(each.dtype.is_float() or each.largest is not None for each in operands)
-
-
-def _divisor(dividend: _Typed, divisor: _Typed) -> _Typed:
-    """A constant divisor as a column. Polars would multiply by its reciprocal, which makes floor(49 / 49) zero."""
-    column = next((node for node in _walk(dividend.node) if "Column" in node), None)
-    if column is None or divisor.dtype != pl.Float64 or any("Column" in node for node in _walk(divisor.node)):
-        return divisor
-    zeros = _expression(column).is_null().cast(pl.Float64) * 0
-    return _Typed(_node(zeros + _expression(divisor.node)), divisor.dtype)
-
-
-def _comparable(operand: _Typed, other: _Typed) -> _Typed:
-    if not other.dtype.is_temporal():
-        return operand
-    if operand.dtype.is_numeric():
-        # Polars would compare the count of days since 1970.
-        raise _Refusal("it compares a date or time with a number; write the date as '2020-01-31', or use year(…)")
-    if "Literal" in operand.node and operand.dtype in (pl.String, pl.List(pl.String)):
-        return _Typed(_node(_read_times(pl.select(_expression(operand.node)).to_series(), other.dtype)), other.dtype)
-    return operand
-
-
-def _read_times(text: pl.Series, dtype: pl.DataType) -> pl.Expr:
-    """A text constant, or a list of them, as constants of a temporal `dtype`."""
-    values = text.explode() if text.dtype == pl.List else text
-    if dtype == pl.Time:
-        times = values.str.to_time(strict=False)
-    else:
-        # A day-first or month-first guess could be the wrong one.
-        iso = values.str.contains(r"^\d{4}-\d\d-\d\d").all()
-        zone = getattr(dtype, "time_zone", None)
-        times = values.str.to_datetime(time_zone=zone, strict=False) if iso else values.clear(len(values))
-    if times.has_nulls():
-        raise _Refusal("write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'")
-    if text.dtype == pl.List:
-        return pl.lit(times.cast(dtype).to_list(), dtype=pl.List(dtype))
-    return pl.lit(times.item(), dtype=times.dtype)
-
-
-def _assume_iso_dates(node: Node) -> None:
-    """Polars would guess the format of date(text) afresh in each batch."""
-    dtype, options = node["Function"]["function"]["StringExpr"]["Strptime"]
-    if options["format"] is None:
-        options["format"] = "%Y-%m-%d" if dtype == {"Literal": "Date"} else "%Y-%m-%d %H:%M:%S%.f"
+    as_floats = (operation in _NUMERIC or operation in _LARGEST_RESULT) and all(each.is_number for each in operands)
+    return [each.cast(pl.Float64()) if as_floats or each.dtype.is_float() else each for each in operands], None

@@ -1,5 +1,6 @@
 """From the names as typed to the columns of a file."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -7,6 +8,14 @@ from itertools import product
 
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Term, union
+
+# How other programs write a model.
+_FORMULAS = (
+    (r".*\^\d+\)?", "For a power, use --derive 'x2 = x ^ 2'."),
+    (r".+[#^&].+", "Write : between the columns of an interaction or a combined factor, as in a:b."),
+    (r"i\..+|(C|factor|as\.factor)\(.+\)", "Give the name alone, and add it to --categorical."),
+    (r".*\+.*", "Put spaces or commas between the names, not +."),
+)
 
 
 class Names:
@@ -50,7 +59,17 @@ class Names:
             hint = f"Did you mean '{self.folded[near[0]][0]}'?"
         else:
             hint = f"It has {_listed(list(self.counts))}. `fwl columns` lists them."
+        if formula := next((fix for pattern, fix in _FORMULAS if re.fullmatch(pattern, typed)), None):
+            hint = formula
         raise InputError(f"{option}: {self.file} has no column '{typed}'. {hint}")
+
+    def in_sql(self, typed: str, option: str) -> str:
+        try:
+            return self.column(typed, option)
+        except InputError as error:
+            if self.folded.get(_fold(typed)):
+                raise
+            raise InputError(f"{error} If it is text, put it in single quotes: '{typed}'.") from None
 
     def columns(self, typed: Iterable[str], option: str) -> tuple[str, ...]:
         terms = self.terms(typed, option)

@@ -29,11 +29,12 @@ class Roles:
 def mentioned(request: Request) -> set[str]:
     """Every piece of the request that may be a column's name, for finding the header."""
     r = request
-    lists = (r.y, r.treat, r.controls, r.categorical, r.absorb, r.instruments, r.cluster, r.by)
+    lists = (r.y, r.treat, r.controls, r.categorical, r.numeric, r.absorb, r.instruments, r.cluster, r.by)
     typed = {*union(lists), *(name for name in (r.weights, r.freq_weights, r.time, r.panel) if name)}
     return typed.union(
         *(re.split("[,:]", item) for item in typed),
         *(names_in(sql, "--where") for sql in r.where),
+        *(re.findall("'[^']*'", sql) for sql in r.where),  # A filter that names a Total row settles what it is.
         *(names_in(split_derive(text)[1], "--derive") for text in r.derive),
     )
 
@@ -42,11 +43,11 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     names = Names(header, file)
     derive, mentions = {}, {}
     for name, sql in map(split_derive, request.derive):
-        mentions[sql] = {typed: names.column(typed, "--derive") for typed in names_in(sql, "--derive")}
+        mentions[sql] = {typed: names.in_sql(typed, "--derive") for typed in names_in(sql, "--derive")}
         names.add(name)
         derive[name] = sql
     for sql in request.where:
-        mentions[sql] = {typed: names.column(typed, "--where") for typed in names_in(sql, "--where")}
+        mentions[sql] = {typed: names.in_sql(typed, "--where") for typed in names_in(sql, "--where")}
     named = [item for item in request.controls if item != EVERY_OTHER]
     roles = Roles(_model(replace(request, controls=tuple(named)), names, derive), mentions)
     if EVERY_OTHER in request.controls:
@@ -54,6 +55,7 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
         roles = replace(roles, model=replace(roles.model, controls=controls))
     _check_roles(roles.model)
     _check_modifiers(roles.model)
+    _check_numeric(roles)
     return roles
 
 
@@ -140,6 +142,17 @@ def _check_roles(model: Model) -> None:
                 f"'{term_name(twice[0])}' is in both --instruments and {option}. An exogenous regressor belongs in "
                 "--controls alone, where it instruments itself."
             )
+
+
+def _check_numeric(roles: Roles) -> None:
+    model = roles.model
+    inputs = union(names.values() for names in roles.mentions.values())
+    numbers = {*model.y, *union(model.regressors), *model.auxiliary, model.weight_column, model.time, *inputs}
+    for name in model.numeric:
+        if name in model.categorical:
+            raise InputError(f"'{name}' is in both --numeric and --categorical. Remove it from one.")
+        if name not in numbers:
+            raise InputError(f"--numeric names '{name}', which is no regressor. Add it to --controls or --treat.")
 
 
 def _check_modifiers(model: Model) -> None:

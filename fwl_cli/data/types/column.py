@@ -1,16 +1,17 @@
 """Convert one column of a part to its type, and gather the evidence on that type."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import polars as pl
 
-from fwl_cli.data.types.rule import TEXT, Typed, Use, could_be_codes
-from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, to_floats
+from fwl_cli.data.types.cleaning import Marks, cleaned, without_numbers
+from fwl_cli.data.types.dates import as_days
+from fwl_cli.data.types.labels import Labels, as_levels, levels_type, with_unlabelled
+from fwl_cli.data.types.rule import REFUSED, Rule, Typed, Use, could_be_codes, is_measurement
+from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, tally_few, to_floats
 from fwl_cli.errors import InputError
-
-MARKS = ("NA", "NaN", "nan", "NAN", "null", "NULL", "Null", "n/a", "N/A", "#N/A", "<NA>", ".", r"\N")
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,11 @@ class Column:
     position: int
     use: Use
     typed: Typed
+    marks: Marks = field(default_factory=Marks)
     sample: Tally | None = None  # None where the format gives the type
     plain: Shape | None = None  # of a sample that Polars can parse as floats
-    labels: Mapping[float, str] | None = None
+    labels: Labels | None = None
+    keeps_na: bool = False  # refused for an NA that may be a code, which SQL must then see
 
     @property
     def surely_text(self) -> bool:
@@ -29,38 +32,92 @@ class Column:
             return False
         return self.sample.has(Shape.PADDED) or not could_be_codes(self.sample)
 
-    def convert(self, cells: pl.Series, marks: tuple[str, ...]) -> tuple[pl.Series, Tally | None]:
+    def convert(self, cells: pl.Series) -> tuple[pl.Series, Tally | None]:
         cells, tally = cells.alias(""), None  # Series methods read a name such as ^a$ as a pattern.
         if self.labels is not None:
-            codes = _without_numbers(cells, marks, self.typed.decimal).cast(pl.Float64).fill_nan(None)
-            unlabelled = codes.cast(pl.String).str.strip_suffix(".0")
-            return _cleaned(codes.replace_strict(self.labels, default=unlabelled, return_dtype=pl.String), marks), None
+            return self._from_codes(cells, self.labels)
         if self.sample is not None and cells.dtype == pl.Float64 and self.plain:
-            tally = Tally({self.plain: Seen(len(cells) - cells.null_count())})
+            tally = _tally_floats(cells, self.plain)
         elif self.sample is not None:
-            cells, tally = self._from_text(cells.cast(pl.String), marks)
-        return _without_numbers(cells, marks, self.typed.decimal), tally
+            cells, tally = self._from_text(cells.cast(pl.String))
+        elif cells.dtype == pl.Duration:
+            cells = pl.select(as_days(pl.lit(cells))).to_series().alias("")
+        return without_numbers(cells, self.marks.texts, self.typed.decimal), tally
 
-    def _from_text(self, raw: pl.Series, marks: tuple[str, ...]) -> tuple[pl.Series, Tally | None]:
+    def settled(self, tally: Tally, rule: Rule, place: Callable[[Seen], str]) -> Self:
+        """This column if the tally of all its cells bears out its type, or else a better one."""
+        if self.labels is not None:
+            return self._settled_labels(self.labels, set().union(*tally.distinct))
+        if self.sample is None or self.surely_text:
+            return self
+        if self.use.declared and not self.use.category and is_measurement(tally):
+            return replace(self, use=replace(self.use, declared=False), typed=Typed(pl.Float64()))
+        if self.plain and _may_hide_thousands(tally):
+            return replace(self, plain=None)
+        try:
+            typed = rule.judge(self.use, tally, place, self.marks.settles_na)
+        except InputError:
+            if self.plain and not tally.has(
+                Shape.WORD
+            ):  # Floats do not show how their cells were spelt, which may settle it.
+                return replace(self, plain=None)
+            if not self.use.excusable:
+                raise
+            if self.typed == REFUSED and self.keeps_na == bool(tally.na):
+                return self
+            return replace(self, typed=REFUSED, plain=None, keeps_na=bool(tally.na))
+        if typed == self.typed or (replace(typed, decimal=self.typed.decimal) == self.typed and tally.is_whole):
+            return self
+        return replace(self, typed=typed, plain=None, keeps_na=False)
+
+    def _settled_labels(self, labels: Labels, occurring: set[object]) -> Self:
+        if self.typed.dtype != pl.Enum or occurring <= labels.keys():
+            return self
+        if self.use.category:
+            labels = with_unlabelled(labels, occurring)
+            return replace(self, typed=Typed(levels_type(labels)), labels=labels)
+        return replace(self, typed=Typed(pl.Float64()))
+
+    def _from_codes(self, cells: pl.Series, labels: Labels) -> tuple[pl.Series, Tally | None]:
+        if cells.dtype.is_numeric():
+            codes = without_numbers(cells, self.marks.texts, ".")
+        else:
+            # A labelled code is no mark, but the level of an ordered categorical is a cell like any other.
+            marks = [mark for mark in self.marks.texts if labels.get(mark, mark) == mark or mark in self.marks.own]
+            codes = cleaned(cells.cast(pl.String), marks)
+        if named := [code for code, label in labels.items() if label in self.marks.own]:
+            codes = codes.set((codes.cast(pl.Float64) if codes.dtype.is_numeric() else codes).is_in(named), None)
+        if self.typed.dtype != pl.Enum:
+            return codes.cast(self.typed.dtype), None
+        if codes.dtype.is_numeric():
+            codes = codes.cast(pl.Float64).fill_nan(None)
+        return as_levels(codes, labels), Tally(distinct=[codes.drop_nulls().unique()])
+
+    def _from_text(self, raw: pl.Series) -> tuple[pl.Series, Tally | None]:
         dtype = self.typed.dtype
         if dtype.is_numeric() and (wholes := _plain_wholes(raw)) is not None:
-            count = len(raw) - raw.null_count()
-            return wholes.cast(dtype), Tally({Shape.WHOLE: Seen(count)} if count else {})
-        cells = _cleaned(raw, marks)
+            return wholes.cast(dtype), _tally_wholes(wholes)
+        cells = cleaned(raw, [mark for mark in self.marks.texts if mark != "NA" or not self.keeps_na])
         if self.surely_text:
             return cells, None
-        # Declared text is judged only on whether NA is a code and whether it is a measurement: a few cells tell.
-        judged = cells.drop_nulls().head(2000) if self.use.declared else cells
-        tally = tally_cells(judged)
-        tally.varied = self.use.declared and judged.n_unique() > max(12, len(judged) // 4)
-        if self.typed == TEXT and cells.has_nulls() and could_be_codes(tally):
+        tally = self._tally_declared(cells) if self.use.declared else tally_cells(cells)
+        if dtype == pl.String and (cells.has_nulls() or self.keeps_na) and could_be_codes(tally):
             row = raw.str.strip_chars(BLANKS).index_of("NA")
             tally.na = None if row is None else Seen(1, "NA", row)
-        if self.use.category and tally.has(*NUMBERS[3:]):
-            tally.spellings = [cells.drop_nulls().unique()]
+        if self.use.category and not self.use.declared and tally.has(*NUMBERS[3:]):
+            tally.distinct = [cells.drop_nulls().unique()]
         if dtype == pl.Boolean:
             return cells.str.to_lowercase() == "true", tally
         return to_floats(cells, self.typed.decimal) if dtype == pl.Float64 else cells.cast(dtype, strict=False), tally
+
+    def _tally_declared(self, cells: pl.Series) -> Tally:
+        """Declared text is judged only on whether NA is a code and whether it is a measurement: a few cells tell."""
+        judged = cells.drop_nulls().head(2000)
+        if self.use.category and not could_be_codes(first := tally_few(enumerate(judged.head(1)))):
+            return first
+        tally = tally_cells(judged)
+        tally.varied = judged.n_unique() > max(12, len(judged) // 4)
+        return tally
 
 
 def stored_type(dtype: pl.DataType, use: Use) -> pl.DataType | None:
@@ -76,6 +133,29 @@ def stored_type(dtype: pl.DataType, use: Use) -> pl.DataType | None:
     raise InputError(f"Column {use.name} holds {dtype.base_type()} values, which are neither numbers nor categories.")
 
 
+def _tally_wholes(wholes: pl.Series) -> Tally:
+    count, sizes = len(wholes) - wholes.null_count(), wholes.abs()
+    tally = Tally({Shape.WHOLE: Seen(count)} if count else {}, hundreds=int(sizes.is_between(100, 999).sum()))
+    if (row := (sizes > 0).arg_max()) is not None and wholes[row]:
+        tally.bare = Seen(1, str(wholes[row]), row)
+    return tally
+
+
+def _tally_floats(cells: pl.Series, shape: Shape) -> Tally:
+    count = len(cells) - cells.null_count()
+    tally = Tally({shape: Seen(count)}, bare=Seen(count) if count else None)
+    if shape in (Shape.POINT_OR_GROUP, Shape.COMMA_OR_GROUP):
+        large = cells.filter(cells.abs() >= 100)
+        tally.hundreds = int((large == large.floor()).sum())
+    return tally
+
+
+def _may_hide_thousands(tally: Tally) -> bool:
+    """A float does not tell 987 from 987.000, but of numbers with three decimals only one in 1,000 is whole."""
+    cells = tally.count(*NUMBERS)
+    return tally.hundreds > (0 if cells < 100_000 else cells / 500) and not tally.has(Shape.POINT, Shape.COMMA)
+
+
 def _plain_wholes(cells: pl.Series) -> pl.Series | None:
     """The usual column of integers, which needs no trimming and no pattern."""
     if cells.head(20).cast(pl.Int64, strict=False).null_count() > cells.head(20).null_count():
@@ -84,32 +164,3 @@ def _plain_wholes(cells: pl.Series) -> pl.Series | None:
     if wholes.null_count() > cells.null_count() or not wholes.is_between(1 - 10**15, 10**15 - 1).all():
         return None
     return None if (cells.str.starts_with("0") & (cells != "0")).any() else wholes
-
-
-def _cleaned(cells: pl.Series, marks: tuple[str, ...]) -> pl.Series:
-    """Trimmed, with null for the marks, and one spelling for each accented letter."""
-    # Where values repeat, the distinct ones show quickly that there is nothing to do.
-    values = cells.unique() if cells.head(500).n_unique() < 250 else cells
-    if values.str.contains(f"^[{BLANKS}]|[{BLANKS}]$").any():
-        cells, values = cells.str.strip_chars(BLANKS), values.str.strip_chars(BLANKS)
-    if values.str.contains("[\u0300-\u036f\u1100-\u11ff\u3099\u309a]").any():
-        cells = cells.str.normalize("NFC")
-    if values.is_in(["", *marks]).any():
-        cells = cells.set(cells.is_in(["", *marks]), None)
-    return cells
-
-
-def _without_numbers(cells: pl.Series, marks: tuple[str, ...], decimal: str) -> pl.Series:
-    """A mark such as -99 stands for the number, however it is spelt or stored."""
-    if marks is MARKS or not cells.dtype.is_numeric():
-        return cells
-    for mark in marks:
-        if cells.dtype.is_float():
-            value = pl.Series([mark.translate(str.maketrans(decimal + ".", "." + decimal))]).cast(
-                cells.dtype, strict=False
-            )
-        else:
-            value = pl.Series([re.sub(r"\.0*$", "", mark)]).cast(cells.dtype, strict=False)
-        if not value.has_nulls():
-            cells = cells.set(cells == value, None)
-    return cells

@@ -1,17 +1,21 @@
-"""The first guess at the types of a table's columns."""
+"""The first guess at the types of a table's columns, from what the file declares and from its first rows."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from fwl_cli.data.files.part import Member
 from fwl_cli.data.files.sheet import Hints
-from fwl_cli.data.types.column import MARKS, Column, stored_type
-from fwl_cli.data.types.reader import ColumnReader, guess, tally_sample
-from fwl_cli.data.types.rule import TEXT, Rule, Typed, Use, is_open, usual_decimal
-from fwl_cli.data.types.shapes import Shape, Tally
+from fwl_cli.data.types.cleaning import Marks, column_marks
+from fwl_cli.data.types.column import Column, stored_type
+from fwl_cli.data.types.labels import levels_type, tidy_labels
+from fwl_cli.data.types.reader import ColumnReader
+from fwl_cli.data.types.rule import REFUSED, Rule, Typed, Use, looks_grouped, proven_marks
+from fwl_cli.data.types.shapes import BLANKS, Shape, Tally, tally_few
 from fwl_cli.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,70 +23,117 @@ if TYPE_CHECKING:
 
 _SAMPLE_CELLS = 4000
 _SAMPLE_ROWS = (20, 300)
+_PLAIN = {".": (Shape.POINT, Shape.POINT_OR_GROUP), ",": (Shape.COMMA, Shape.COMMA_OR_GROUP)}
+
+Cells = Sequence[str | None]
+
+
+def named_reader(
+    table: "Stack", columns: Sequence[str], categories: Collection[str], outcomes: Collection[str]
+) -> ColumnReader:
+    """Without outcomes this is for a copy rather than a fit, so what the format stores as text stays text."""
+    uses = [Use(name, name in categories and name not in outcomes, name in outcomes) for name in columns]
+    return guess_types(table, by_position(table, uses), keep_text=not outcomes)
+
+
+def by_position(table: "Stack", uses: Sequence[Use]) -> dict[int, Use]:
+    positions = {name: position for position, name in enumerate(table.columns)}
+    return {positions[use.name]: use for use in uses}
+
+
+def guess_types(table: "Stack", uses: Mapping[int, Use], *, keep_text: bool = False) -> ColumnReader:
+    sheet, sources = next(file for file in table.files if file[0] is table.first[0])
+    member = None if sheet.sample is None else Member(sheet.sample, None, sources)
+    marks = column_marks(table.reading.na, table.columns)
+    stored = {position: table.stored(position) for position in uses}
+    texts = [position for position in uses if stored[position] == pl.String]
+    if member:
+        cells = _sample(member, texts)
+    else:
+        cells = {at: [value] for at in texts if sheet.pieces and isinstance(value := sources[at], str)}
+    samples = {position: _tally(cells.get(position, ()), marks[position]) for position in uses}
+    rule = Rule(table.reading.decimal, sheet.separator, partial(_marks_in_file, member, len(table.columns)))
+    rule = rule.knowing((use, samples[position]) for position, use in uses.items())
+    # Where every column is stored as text, or even the outcome, the file's types say nothing.
+    is_dump = set(sheet.dtypes) == {pl.String()} or any(
+        uses[at].outcome and not (uses[at].numeric or uses[at].period) and table.categorical(at) is None for at in texts
+    )
+    is_typed = member is None and (keep_text or not is_dump)
+    columns = []
+    for position, use in uses.items():
+        column = _declared(table, position, use, marks[position])
+        if column is None:
+            declared = is_typed and position < len(sheet.columns) and not stored[position].is_numeric()
+            declared = (declared or table.categorical(position) is not None) and not use.outcome
+            category = use.category or (declared and (keep_text or table.categorical(position) is not None))
+            use = replace(use, declared=declared, category=category)
+            column = _sampled(position, use, marks[position], cells.get(position, ()), samples[position], rule)
+        elif column.labels is None and stored[position] != pl.Duration:
+            stored[position] = column.typed.dtype
+        columns.append(column)
+    return ColumnReader(tuple(columns), tuple(stored.values()), rule, table.reading.date_order, table.notes)
+
+
+def _declared(table: "Stack", position: int, use: Use, marks: Marks) -> Column | None:
+    """The column as the format types it, or None where its cells must tell."""
+    dtype, order = stored_type(table.stored(position), use), table.categorical(position)
+    is_number = dtype is not None and dtype.is_numeric()
+    labels = {code: name for code, name in (table.labels(position) or {}).items() if isinstance(code, str) != is_number}
+    labels = dict(sorted(labels.items()))
+    if order and not labels and is_number:
+        labels = {float(level): level.removesuffix(".0") for level in order}
+    elif order and not labels and dtype is None:
+        labels = {level: level for level in tidy_labels(dict(enumerate(order))).values()}
+    if labels and use.outcome and dtype is not None:
+        return Column(position, use, Typed(dtype), marks, labels=tidy_labels(labels))
+    if labels and not use.outcome:
+        use, labels = replace(use, category=use.category or bool(order) or not is_number), tidy_labels(labels)
+        return Column(position, use, Typed(levels_type(labels)), marks, labels=labels)
+    if dtype is None:
+        return None
+    use = replace(use, category=use.category or (order is not None and not use.outcome))
+    return Column(position, use, Typed(pl.Float64() if dtype == pl.Duration else dtype), marks)
+
+
+def _sampled(position: int, use: Use, marks: Marks, cells: Cells, sample: Tally, rule: Rule) -> Column:
+    """A fault in the sample waits for `settle`, since the whole column may tell another story."""
+    decimal = rule.likely_decimal
+    try:
+        typed = rule.judge(use, sample, lambda _: "", marks.settles_na)
+    except InputError:
+        typed = REFUSED if use.excusable and sample.has(Shape.WORD) else Typed(pl.Float64(), decimal)
+    plain = None
+    if typed == Typed(pl.Float64(), decimal) and not use.category and not sample.has(Shape.WORD, Shape.TRUTH):
+        # Only a fraction shows that the column holds no codes, whose zeros and digits a float would lose.
+        awkward = re.search(f"[^-+0-9{decimal}A-Za-z#/<>\n]", "\n".join(c.lstrip() for c in cells if c and c != "."))
+        if not (awkward or looks_grouped(sample)):
+            plain = next((shape for shape in _PLAIN[decimal] if sample.has(shape)), None)
+    return Column(position, use, typed, marks, sample, plain)
+
+
+def _sample(member: Member, positions: Sequence[int]) -> dict[int, Cells]:
+    if not positions:
+        return {}
+    least, most = _SAMPLE_ROWS
+    rows = min(max(_SAMPLE_CELLS // len(positions), least), most)
+    loaded = zip(positions, member.load(positions, Hints()), strict=True)
+    return {position: cells.head(rows).to_list() if cells.dtype == pl.String else [] for position, cells in loaded}
+
+
+def _tally(cells: Cells, marks: Marks) -> Tally:
+    trimmed = ((row, cell.strip(BLANKS)) for row, cell in enumerate(cells) if cell)
+    return tally_few((row, cell) for row, cell in trimmed if cell and cell not in marks.texts)
+
+
+def _marks_in_file(member: Member | None, width: int) -> frozenset[str]:
+    """The decimal marks that the first rows prove, in any column of numbers."""
+    tallies = [_tally(cells, Marks()) for cells in _sample(member, range(width)).values()] if member else []
+    return proven_marks(tally for tally in tallies if not tally.has(Shape.WORD))
 
 
 class Guess:
     def __init__(self, table: "Stack") -> None:
-        self.table, na = table, table.reading.na
-        self._marks = MARKS if na is None else tuple(mark.strip() for mark in na)
+        self.table = table
 
     def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> ColumnReader:
-        positions = {name: position for position, name in enumerate(self.table.columns)}
-        uses = [Use(name, name in categories and name not in outcomes, name in outcomes, False) for name in columns]
-        return self.reader_at({positions[use.name]: use for use in uses}, keep_text=not outcomes)
-
-    def reader_at(self, uses: Mapping[int, Use], keep_text: bool = False) -> ColumnReader:
-        """`keep_text` is for a copy rather than a fit: what the format stores as text stays text."""
-        sheet = self.table.first[0]
-        stored = {position: self.table.stored(position) for position in uses}
-        given = {position: stored_type(stored[position], use) for position, use in uses.items()}
-        cells = self._sample([position for position in uses if stored[position] == pl.String])
-        samples = {position: tally_sample(cells.get(position, ()), self._marks) for position in uses}
-        decimal = self._usual_decimal(list(samples.values()))
-        # Where every column is stored as text, or even the outcome, the file's types say nothing.
-        is_dump = set(sheet.dtypes) == {pl.String()} or any(
-            use.outcome and given[at] is None for at, use in uses.items()
-        )
-        is_typed = sheet.sample is None and (keep_text or not is_dump)
-        rule = Rule(self.table.reading.decimal, decimal, self.table.reading.na is not None)
-        columns = []
-        for position, use in uses.items():
-            if not use.outcome and (labels := self._labels(position)):
-                columns.append(Column(position, use, TEXT, labels=labels))
-            elif (dtype := given[position]) is not None:
-                columns.append(Column(position, use, Typed(dtype)))
-                stored[position] = dtype
-            else:
-                declared = is_typed and position < len(sheet.columns) and not stored[position].is_numeric()
-                use = replace(use, declared=declared, category=use.category or (declared and keep_text))
-                columns.append(guess(position, use, cells.get(position, ()), samples[position], rule))
-        last = self.table.parts[-1] if sheet.separator else None
-        return ColumnReader(tuple(columns), tuple(stored.values()), rule, self._marks, last)
-
-    def _usual_decimal(self, samples: list[Tally]) -> str | None:
-        """Tabs and bars come with either mark, so there the columns not in use are heard too."""
-        separator = self.table.first[0].separator
-        if separator not in (None, ",", ";") and is_open(samples):
-            cells = self._sample(range(len(self.table.columns)))
-            return "." if not any(tally_sample(one, self._marks).has(Shape.COMMA) for one in cells.values()) else None
-        return usual_decimal(samples, separator)
-
-    def _labels(self, position: int) -> Mapping[float, str] | None:
-        found = [(sheet, sheet.labels.get(at) if isinstance(at := sources[position], int) else None)
-                 for sheet, sources in self.table.files]  # fmt: skip
-        for sheet, labels in found:
-            if labels != found[0][1]:
-                raise InputError(
-                    f"{self.table.columns[position]} has other labels in {sheet.name} than in {found[0][0].name}."
-                )
-        return found[0][1]
-
-    def _sample(self, positions: Sequence[int]) -> dict[int, list[str | None]]:
-        sheet, sources = next(file for file in self.table.files if file[0] is self.table.first[0])
-        if sheet.sample is None or not positions:
-            return {at: [value] for at in positions if sheet.pieces and isinstance(value := sources[at], str)}
-        least, most = _SAMPLE_ROWS
-        rows = min(max(_SAMPLE_CELLS // len(positions), least), most)
-        loaded = Member(sheet.sample, None, sources).load(positions, Hints())
-        texts = (cells if cells.dtype == pl.String else cells.cast(pl.String) for cells in loaded)
-        return {position: cells.head(rows).to_list() for position, cells in zip(positions, texts, strict=True)}
+        return named_reader(self.table, columns, categories, outcomes)

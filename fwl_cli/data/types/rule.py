@@ -1,8 +1,10 @@
 """The one rule that types a column of text, from the tally of its cells."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from shlex import quote
 
 import polars as pl
 
@@ -11,7 +13,7 @@ from fwl_cli.errors import InputError
 
 _FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.POINT_OR_GROUP, Shape.COMMA_OR_GROUP, Shape.UNMARKED)
 _DIGITS = r"[-+−]?\d[\d.,' ]*"
-# A number in a dress that could be read in two ways: 12%, (12), 12-, <0.5, 1.5 kg, USD 1.50.
+# A number in a dress that could be read in two ways: 12‰, (12), 12-, <0.5, 1.5 kg, USD 1.50.
 _DRESSED = (
     rf"{_DIGITS}\s?[%‰-]|\({CURRENCY}?{_DIGITS}\)|(?:[<>~'=]|[A-Z]{{3}} |[A-Z]*{CURRENCY} ?)?\"?"
     r"[-+−]?(?:\d+[., ])?\d+[.,]\d{1,2}\"?\s?[^\d\s]{1,5}|"
@@ -22,32 +24,61 @@ _MONEY = rf"(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|[SND][EOK]K|PLN|Rs\.?|kr\
 _WRAPPED = rf"""(?:[=b]?["']|(?:[a-z]+\.\w+|Decimal)\('?){_DIGITS}["']?\)?|{_DIGITS}[dD][-+]\d+|{_MONEY}"""
 _WITH_UNIT = rf"{_DIGITS} [^\d\s]{{1,6}}|\d+(?:k?g|[ckm]?m)?|[-+−]?\d+[.,]\d+ \D+"
 _MOST_DOSES = 12  # "10 mg" and "20 mg" are levels; dozens of them are a measurement.
+_PROOFS = {".": Shape.POINT, ",": Shape.COMMA}
+_ANSWERS = {"YES", "MALE", "HIGH", "LOW"}  # capitals, but words: beside them NA is no code
 
 
 @dataclass(frozen=True)
 class Use:
+    """All about a model that bears on how one of its columns is typed."""
+
     name: str
-    category: bool
-    outcome: bool
-    declared: bool  # the format says that it is text
+    category: bool = False
+    outcome: bool = False  # it must hold numbers
+    numeric: bool = False  # the user says that it does
+    period: bool = False  # it may hold dates instead
+    excusable: bool = False  # SQL may remove or clean the cells that are refused
+    declared: bool = False  # the format says that it is text
 
 
 @dataclass(frozen=True)
 class Typed:
     dtype: pl.DataType
     decimal: str = "."
+    refused: bool = False
 
 
 TEXT = Typed(pl.String())
+REFUSED = Typed(pl.String(), refused=True)
+"""Text for now, to be judged again on what SQL leaves of it."""
 
 
 @dataclass(frozen=True)
 class Rule:
     decimal: str | None  # as the user gave it
-    usual_decimal: str | None  # as the file's columns have it
-    marks_given: bool
+    separator: str | None
+    look_around: Callable[[], frozenset[str]]  # the decimal marks in the file's first rows, in use or not
+    proven: frozenset[str] = frozenset()  # by the columns in use
 
-    def judge(self, use: Use, tally: Tally, place: Callable[[Seen], str]) -> Typed:
+    def knowing(self, columns: Iterable[tuple[Use, Tally]]) -> "Rule":
+        numbers = (tally for use, tally in columns if not (use.category or use.declared or tally.has(Shape.WORD)))
+        return replace(self, proven=proven_marks(numbers))
+
+    @property
+    def likely_decimal(self) -> str:
+        return self.decimal or ("," if self.proven == {","} else ".")
+
+    @cached_property
+    def _in_file(self) -> frozenset[str]:
+        return self.proven | self.look_around()
+
+    def _is_usual(self, mark: str) -> bool:
+        """Semicolons mostly come with decimal commas, so there a point needs a proof. Tabs come with either."""
+        if self.proven:
+            return self.proven == {mark}
+        return mark == "." and self.separator != ";" and (self.separator in (None, ",") or "," not in self._in_file)
+
+    def judge(self, use: Use, tally: Tally, place: Callable[[Seen], str], settles_na: bool = False) -> Typed:
         """Raises InputError where the column is damaged or ambiguous."""
 
         def shown(seen: Seen) -> str:
@@ -59,12 +90,12 @@ class Rule:
             if tally.error and not (use.declared or use.category):
                 raise InputError(
                     f"Column {use.name} has the spreadsheet error {shown(tally.error)}. "
-                    "Mend it, or use --na if it marks a missing value."
+                    f"Mend it, or use {na_option(use.name, tally.error.cell)} if it marks a missing value."
                 )
-            if tally.na and not self.marks_given and could_be_codes(tally) and tally.words:
+            if tally.na and not settles_na and could_be_codes(tally) and tally.words - {"NA"}:
                 raise InputError(
-                    f"Column {use.name} has {shown(tally.na)} among two-letter codes. "
-                    "Say --na '' if it is a code, or --na NA if it is missing."
+                    f"Column {use.name} has {shown(tally.na)} among codes in capitals. "
+                    f"Say {na_option(use.name, '')} if it is a code, or {na_option(use.name, 'NA')} if it is missing."
                 )
             return TEXT
         if tally.has(Shape.TRUTH):
@@ -74,13 +105,18 @@ class Rule:
     def _number(self, use: Use, tally: Tally, shown: Callable[[Seen], str]) -> Typed:
         if tally.has(Shape.PADDED, Shape.LONG) and not tally.has(*_FRACTIONS) and not use.outcome:
             return TEXT
-        if len(tally.currencies) > 1:
-            raise InputError(f"Column {use.name} mixes {' and '.join(sorted(tally.currencies))}. Use one currency.")
+        if len(tally.units) > 1:
+            raise InputError(f"Column {use.name} mixes {' and '.join(sorted(tally.units))}. Use one unit.")
+        if "%" in tally.units and tally.bare:
+            raise InputError(
+                f"Column {use.name} holds percentages, but has {shown(tally.bare)}, which may be one or a fraction. "
+                f"""Mend it, or drop the signs with --derive "v = cast(replace({use.name}, '%', '') as double)"."""
+            )
         return Typed(pl.Float64(), self._decimal(use, tally, shown))
 
     def _category(self, use: Use, tally: Tally, shown: Callable[[Seen], str]) -> Typed:
         """Numbers, unless that would merge two levels."""
-        if tally.has(Shape.PADDED) or tally.too_long:
+        if tally.has(Shape.PADDED) or tally.too_long or "%" in tally.units:
             return TEXT
         if not tally.has(*_FRACTIONS, Shape.SPECIAL):
             return Typed(pl.Int64())
@@ -88,8 +124,8 @@ class Rule:
             typed = self._number(use, tally, shown)
         except InputError:
             return TEXT
-        if tally.spellings:
-            spellings = pl.concat(tally.spellings).unique()
+        if tally.distinct:
+            spellings = pl.concat(tally.distinct).unique()
             spellings = spellings.filter(~spellings.str.contains(f"^[-+]?[0-9]{{1,15}}(?:[{typed.decimal}]0*)?$"))
             if to_floats(spellings, typed.decimal).drop_nans().is_duplicated().any():
                 return TEXT
@@ -106,33 +142,28 @@ class Rule:
                 f"Column {use.name} has both {shown(proofs['.'])} and {shown(proofs[','])}. "
                 "Mend the one that is wrong: a column has one --decimal mark."
             )
+        if "," in proofs and not use.numeric and "." in self._in_file:
+            name = quote(use.name)
+            raise InputError(
+                f"Column {use.name} has {shown(proofs[','])}, while other columns have decimal points. Say --numeric "
+                f"{name} if that is a decimal comma"
+                + ("." if use.outcome else f", or --categorical {name} if it is a list.")
+            )
         if proofs:
             return next(iter(proofs))
         for mark, shape in ((".", Shape.POINT_OR_GROUP), (",", Shape.COMMA_OR_GROUP)):
-            if tally.has(shape) and (mark != self.usual_decimal or looks_grouped(tally)):
+            if tally.has(shape) and (not self._is_usual(mark) or looks_grouped(tally)):
                 raise InputError(
                     f"Column {use.name} has {shown(tally.first(shape))}, where '{mark}' could mark decimals or "
                     "thousands. Name the decimal mark: --decimal . or --decimal ,"
                 )
-        return self.usual_decimal or "."
+        return (
+            "," if tally.has(Shape.COMMA_OR_GROUP) else "." if tally.has(Shape.POINT_OR_GROUP) else self.likely_decimal
+        )
 
 
-_PROOFS = {".": Shape.POINT, ",": Shape.COMMA}
-
-
-def usual_decimal(tallies: list[Tally], separator: str | None) -> str | None:
-    """Semicolons mostly come with decimal commas, so there a point needs a column that proves it."""
-    proven = [mark for mark, shape in _PROOFS.items() if any(tally.has(shape) for tally in tallies)]
-    if not proven:
-        return None if separator == ";" else "."
-    return proven[0] if len(proven) == 1 else None
-
-
-def is_open(tallies: list[Tally]) -> bool:
-    """Whether some cell such as 1.234 needs a decimal mark that none of these columns proves."""
-    return any(one.has(Shape.POINT_OR_GROUP) for one in tallies) and not any(
-        one.has(*_PROOFS.values()) for one in tallies
-    )
+def proven_marks(tallies: Iterable[Tally]) -> frozenset[str]:
+    return frozenset(mark for tally in tallies for mark, shape in _PROOFS.items() if tally.has(shape))
 
 
 def is_measurement(tally: Tally) -> bool:
@@ -145,19 +176,23 @@ def looks_grouped(tally: Tally) -> bool:
     return (
         tally.count(Shape.POINT_OR_GROUP, Shape.COMMA_OR_GROUP) >= 10
         and tally.has(Shape.WHOLE)
+        and tally.hundreds > 0
         and not tally.has(*_PROOFS.values())
-        and len(tally.first(Shape.WHOLE).cell.lstrip("-")) == 3
     )
 
 
 def could_be_codes(tally: Tally) -> bool:
-    return all(re.fullmatch("[A-Z]{2}", word) for word in tally.words)
+    return all(re.fullmatch("[A-Z]{2,5}", word) and word not in _ANSWERS for word in tally.words)
+
+
+def na_option(name: str, *marks: str) -> str:
+    return "--na " + " ".join(quote(f"{name}={mark}") for mark in marks)
 
 
 def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) -> None:
     numbers, truths = tally.count(*NUMBERS), tally.count(Shape.TRUTH)
     odd = tally.first(Shape.WORD if tally.has(Shape.WORD) else Shape.TRUTH)
-    category = "" if use.outcome else f", or --categorical {use.name} to read the column as a category"
+    category = "" if use.outcome else f", or --categorical {quote(use.name)} to read the column as a category"
     if odd.cell.lstrip("\ufeff") == use.name and numbers:
         raise InputError(f"The header is repeated: column {use.name} has {shown(odd)}. Remove that line.")
     # Many copies of a word or two are more likely a mark for missing than the levels of a category.
@@ -165,7 +200,7 @@ def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) ->
     if numbers + truths >= tally.count(Shape.WORD) or (numbers and few_words):
         raise InputError(
             f"Column {use.name} holds numbers, but has {shown(odd)}. "
-            f"Mend it, or use --na if it marks a missing value{category}."
+            f"Mend it, or use {na_option(use.name, odd.cell[:60])} if it marks a missing value{category}."
         )
     pattern = f"{_DRESSED}|{_WRAPPED}"
     if len(tally.words) > _MOST_DOSES:

@@ -13,7 +13,7 @@ CURRENCY = "[$€£¥₹₩₽]"
 BLANKS = " \t\n\v\f\r\x1a\x85\xa0\u202a\u202c\u202f\u2060\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x2010)))
 _SPACES = " '’\u00a0\u2009\u202f"
 _LEAD = f"(?:[-+−]?(?:{CURRENCY}[ \u00a0]*)?|{CURRENCY}[ \u00a0]*[-+−])"
-_TAIL = f"(?:[ \u00a0\u202f]*{CURRENCY})?"
+_TAIL = f"(?:[ \u00a0\u202f]*(?:{CURRENCY}|%))?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _FIRST_GROUP = "[1-9][0-9]{0,2}"
 _EXAMPLES = 50
@@ -67,16 +67,26 @@ class Seen:
     part: int = 0
 
 
+def in_part(seen: Seen | None, part: int) -> Seen | None:
+    return seen and Seen(seen.count, seen.cell, seen.row, part)
+
+
 @dataclass
 class Tally:
     shapes: dict[Shape, Seen] = field(default_factory=dict)
     words: set[str] = field(default_factory=set)  # some of them
-    currencies: set[str] = field(default_factory=set)
+    units: set[str] = field(default_factory=set)  # currency signs, and %
+    bare: Seen | None = None  # the first number without one, other than zero
+    hundreds: int = 0  # whole numbers of three digits
     na: Seen | None = None  # the first NA, which may be Namibia
     error: Seen | None = None  # the first of a spreadsheet's error values
     varied: bool = False  # many of the first cells of declared text are distinct
     too_long: bool = False  # for a 64-bit integer
-    spellings: list[pl.Series] = field(default_factory=list)  # of a category's fractions
+    distinct: list[pl.Series] = field(default_factory=list)  # a category's fractions, or a labelled column's codes
+
+    @property
+    def is_whole(self) -> bool:
+        return self.shapes.keys() <= {Shape.WHOLE, Shape.PADDED, Shape.LONG}
 
     def count(self, *shapes: Shape) -> int:
         return sum(self.shapes[shape].count for shape in shapes if shape in self.shapes)
@@ -94,14 +104,14 @@ class Tally:
             self.shapes[shape] = Seen(first.count + seen.count, first.cell, first.row, first.part)
         if len(self.words) < 10 * _EXAMPLES:
             self.words |= other.words
-        if other.na and not self.na:
-            self.na = Seen(1, "NA", other.na.row, part)
-        if other.error and not self.error:
-            self.error = Seen(1, other.error.cell, other.error.row, part)
-        self.currencies |= other.currencies
+        self.na = self.na or in_part(other.na, part)
+        self.error = self.error or in_part(other.error, part)
+        self.bare = self.bare or in_part(other.bare, part)
+        self.units |= other.units
+        self.hundreds += other.hundreds
         self.varied |= other.varied
         self.too_long |= other.too_long
-        self.spellings += other.spellings
+        self.distinct += other.distinct
 
 
 def tally_few(cells: Iterable[tuple[int, str]]) -> Tally:
@@ -113,29 +123,56 @@ def tally_few(cells: Iterable[tuple[int, str]]) -> Tally:
         tally.shapes[shape] = Seen(first.count + 1, first.cell, first.row)
         if shape is Shape.WORD:
             tally.words.add(cell)
+        elif shape is Shape.WHOLE:
+            tally.hundreds += len(cell.lstrip("-")) == 3
+        elif cell.endswith("%"):
+            tally.units.add("%")
     return tally
+
+
+def repeats(cells: pl.Series) -> bool:
+    """Whether it pays to work on the distinct values."""
+    return len(cells) > 1000 and cells.head(500).n_unique() < 250
+
+
+def is_word(cells: pl.Series) -> pl.Series:
+    return ~cells.str.contains(f"^(?:{_NOT_A_WORD})$")
 
 
 def tally_cells(cells: pl.Series) -> Tally:
     """One sweep for each shape present. A sweep may take cells of an earlier shape, which say no more than it."""
-    tally, rest = Tally(), cells.drop_nulls()
+    present = cells.drop_nulls().to_frame("cell")
+    if repeats(cells):
+        counted = present.group_by("cell", maintain_order=True).len("count")
+    else:
+        counted = present.with_columns(count=pl.lit(1, pl.UInt32))
+    tally, rest, values = Tally(), counted, counted["cell"]
     while len(rest):
-        shape = shape_of(cell := rest[0])
+        shape = shape_of(cell := rest.item(0, "cell"))
+        swept = is_word(rest["cell"]) if shape is Shape.WORD else rest["cell"].str.contains(f"^(?:{shape.value})$")
+        swept = swept | (rest["cell"] == cell)
+        taken, rest = rest.filter(swept), rest.filter(~swept)
+        tally.add(Tally({shape: Seen(int(taken["count"].sum()), cell, cells.index_of(cell) or 0)}), 0)
         if shape is Shape.WORD:
-            swept = ~rest.str.contains(f"^(?:{_NOT_A_WORD})$")
-            tally.words = set(rest.filter(swept).head(2000).unique(maintain_order=True).head(_EXAMPLES))
-        else:
-            swept = rest.str.contains(f"^(?:{shape.value})$")
-        before, rest = len(rest), rest.filter(~swept & (rest != cell))
-        tally.add(Tally({shape: Seen(before - len(rest), cell, cells.index_of(cell) or 0)}), 0)
-    if tally.has(Shape.WORD) and cells.str.starts_with("#").any():
+            tally.words |= set(taken["cell"].head(2000).unique(maintain_order=True).head(_EXAMPLES))
+        elif shape is Shape.WHOLE:
+            tally.hundreds += int((taken["cell"].str.strip_chars_start("-").str.len_bytes() == 3).sum())
+    if tally.has(Shape.WORD) and values.str.starts_with("#").any():
         for row in cells.is_in(_SHEET_ERRORS).arg_true().head(1):
             tally.error = Seen(1, cells[row], row)
-    if tally.has(*NUMBERS) and not tally.has(Shape.WORD):
-        tally.currencies = set(cells.filter(cells.str.contains(CURRENCY)).str.extract(CURRENCY, 0).unique())
+    if tally.has(*NUMBERS):
+        _tally_units(values.filter(~is_word(values)) if tally.has(Shape.WORD) else values, cells, tally)
     if tally.has(Shape.LONG):
-        tally.too_long = cells.cast(pl.Int64, strict=False).null_count() > cells.null_count()
+        tally.too_long = values.cast(pl.Int64, strict=False).has_nulls()
     return tally
+
+
+def _tally_units(numbers: pl.Series, cells: pl.Series, tally: Tally) -> None:
+    marked = numbers.str.contains(f"{CURRENCY}|%")
+    tally.units = set(numbers.filter(marked).str.extract(f"{CURRENCY}|%", 0).unique())
+    bare = numbers.filter(~marked)
+    for cell in bare.head(1) if len(bare) and bare[0].strip("0.,") else bare.filter(bare.str.contains("[1-9]")).head(1):
+        tally.bare = Seen(1, cell, cells.index_of(cell) or 0)
 
 
 def to_floats(cells: pl.Series, decimal: str) -> pl.Series:
@@ -143,4 +180,8 @@ def to_floats(cells: pl.Series, decimal: str) -> pl.Series:
         return plain
     group = "," if decimal == "." else "."
     bare = cells.str.replace_all(f"[{group}{_SPACES}]|{CURRENCY}", "").str.replace_many([",", "−"], [".", "-"])
-    return bare.cast(pl.Float64, strict=False)
+    # As an exponent, so that 7% is the very float that 0.07 is.
+    floats = bare.str.replace("%", "e-2", literal=True).cast(pl.Float64, strict=False)
+    if floats.null_count() > cells.null_count():
+        floats = floats.fill_null(bare.str.strip_suffix("%").cast(pl.Float64, strict=False) / 100)
+    return floats

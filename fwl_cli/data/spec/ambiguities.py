@@ -1,0 +1,130 @@
+"""Columns that can be read in two ways with different answers, so that the user must say which is meant."""
+
+from collections.abc import Callable, Collection, Mapping
+from shlex import quote
+
+import numpy as np
+import polars as pl
+
+from fwl_cli.data.spec.roles import Roles
+from fwl_cli.data.spec.syntax import as_name
+from fwl_cli.data.spec.tree import (
+    EQUALITIES,
+    EXTREMES,
+    Node,
+    columns_in,
+    family_of,
+    operands_of,
+    operation_of,
+    parse,
+    walk,
+)
+from fwl_cli.data.types.rule import na_option
+from fwl_cli.data.types.sentinels import Extremes
+from fwl_cli.data.types.shapes import Seen
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Model, term_name, union
+from fwl_cli.records.result import Caution
+
+MOST_LEVELS_TO_REFUSE = 50
+
+
+def measured_columns(roles: Roles, categories: Collection[str]) -> tuple[str, ...]:
+    """Those whose size counts, in the model or in its SQL, unless the user has vouched for them or cleans them."""
+    model, sized, cleaned = roles.model, list[str](), set[str]()
+    in_use = set().union(
+        *map(roles.roots, union((model.columns, *(roles.mentions[sql].values() for sql in model.where))))
+    )
+    for sql in (*model.where, *(sql for name, sql in model.derive.items() if name in in_use)):
+        tree, names = parse(sql), roles.mentions[sql]
+        sized += [names[typed] for typed in _sized_in(tree)]
+        cleaned |= {names[typed] for typed in _cleaned_in(tree)}
+    regressors = [name for name in union(model.regressors) if name not in categories]
+    own = union((model.y, regressors, model.auxiliary, [model.weight_column] if model.weight_column else []))
+    inputs = [name for name in sized if name not in {*cleaned, *model.derive, *model.grouping_columns, *categories}]
+    return tuple(name for name in union((own, inputs)) if name not in model.numeric)
+
+
+def _sized_in(tree: Node) -> list[str]:
+    blind = {"IsNull", "IsNotNull", *EQUALITIES}
+    users = (node for node in walk(tree) if operation_of(node) not in blind and family_of(node) != "StringExpr")
+    operands = [tree, *(operand for node in users for operand in operands_of(node))]
+    return [node["Column"] for node in operands if "Column" in node]
+
+
+def _cleaned_in(tree: Node) -> set[str]:
+    """Clipped, or tested in order to be replaced or made missing."""
+    found = set[str]()
+    for node in walk(tree):
+        if operation_of(node) in EXTREMES:
+            found.update(columns_in(node))
+        elif "Ternary" in node:
+            test, *branches = operands_of(node)
+            blanks = any(
+                each == {"Literal": {"Scalar": {"Null": "Null"}}} for branch in branches for each in walk(branch)
+            )
+            found.update(name for name in columns_in(test) if blanks or name in union(map(columns_in, branches)))
+    return found
+
+
+def refuse_sentinels(roles: Roles, extremes: Mapping[str, Extremes], place: Callable[[Seen], str]) -> None:
+    for name, found in extremes.items():
+        if codes := found.sentinels():
+            texts, rows = [found.kept[code].cell for code in codes], sum(found.codes[code] for code in codes)
+            fix = na_option(name, *texts)
+            if name in roles.model.derive:
+                if not any("(" in roles.model.derive.get(root, "") for root in roles.roots(name)):
+                    continue  # Plain arithmetic has no codes but those of its columns, which are checked themselves.
+                fix = "--where " + quote(f"{as_name(name)} not in ({', '.join(texts)})")
+            raise InputError(
+                f"Column {name} has {' or '.join(texts)} in {rows:,} rows, as at {place(found.kept[codes[0]])}, far "
+                f"outside its other values, {found.least:g} to {found.most:g}. Say {fix} if that marks a missing "
+                f"value, or --numeric {quote(name)} if it is a real one."
+            )
+
+
+def refuse_products(model: Model, categories: Collection[str], extremes: Mapping[str, Extremes]) -> None:
+    """An identifier times a year is no trend for each unit. For 0 and 1, number and category come to the same."""
+    roles = {"--panel": (model.panel,), "--cluster": union(model.cluster), "--absorb": union(model.absorb)}
+    options = {name: option for option, names in roles.items() for name in names}
+    for term in model.regressors:
+        numbers = [name for name in term if name not in categories]
+        doubtful = [
+            name for name in numbers if name in options and name in extremes and not extremes[name].is_indicator
+        ]
+        if len(numbers) > 1 and doubtful:
+            name = doubtful[0]
+            raise InputError(
+                f"'{term_name(term)}' multiplies numbers, but '{name}' is also a factor in {options[name]}. "
+                f"Say --categorical {quote(name)} for a slope at each of its levels, or "
+                f"--numeric {' '.join(map(quote, doubtful))} for the product."
+            )
+
+
+def check_case(name: str, values: pl.Series) -> Caution | None:
+    """Among a few levels, two that differ only in case are probably one. Among many, they may well be identifiers."""
+    if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return None
+    levels = values.alias("").cast(pl.String).drop_nulls()
+    if not _mixes_cases(levels):
+        return None
+    folded = levels.str.to_lowercase()
+    if folded.n_unique() == len(levels):
+        return None
+    first = folded.filter(folded.is_duplicated()).min()
+    one, other = levels.filter(folded == first).sort(descending=True).head(2)
+    join = "--derive " + quote(f"{as_name(name + '_lower')} = lower({as_name(name)})")
+    message = (
+        f"The levels {one!r} and {other!r} of {name} differ only in case. Say --categorical {quote(name)} to keep them "
+        f"apart, or join them with {join} and use that column."
+    )
+    if len(levels) <= MOST_LEVELS_TO_REFUSE:
+        raise InputError(message)
+    return Caution("levels_differ_in_case", message)
+
+
+def _mixes_cases(levels: pl.Series) -> bool:
+    """False where no letter occurs in both cases, as with most identifiers. This costs far less than hashing them."""
+    data = np.frombuffer(levels.str.join("").cast(pl.Binary).item(), np.uint8)
+    capitals = np.bincount(data[data - np.uint8(ord("A")) < 26], minlength=128).nonzero()[0]
+    return bool(data.max(initial=0) > 127) or any((data == capital + 32).any() for capital in capitals)

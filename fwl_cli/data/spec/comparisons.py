@@ -1,0 +1,135 @@
+"""Compare two operands by what they stand for: dates as dates, padded numbers as numbers, labels as their codes."""
+
+import polars as pl
+
+from fwl_cli.data.spec.operands import Operand, Scope, is_numeral, numerals
+from fwl_cli.data.spec.steps import Kind, Match
+from fwl_cli.data.spec.syntax import RefusalError
+from fwl_cli.data.types.dates import looks_like_date, read_dates
+
+
+def comparable(scope: Scope, left: Operand, right: Operand, *, ordering: bool) -> tuple[Operand, Operand]:
+    """Both sides in one type. Single precision stays, so that x = 0.1 finds the 0.1 that the file stored."""
+    if left.constants is not None and right.constants is None:
+        right, left = comparable(scope, right, left, ordering=ordering)
+        return left, right
+    if pl.Null in (left.dtype, right.dtype):
+        return left, right
+    if right.is_text and (texts := right.constants) is not None:
+        return _with_literals(scope, left, right, texts.drop_nulls().str.normalize("NFC"), ordering)
+    if left.is_date or right.is_date:
+        return as_dates(scope, left, right)
+    if left.is_text and right.is_text and not (left.has_codes and right.has_codes):
+        if left.dtype == right.dtype == pl.Enum:
+            return left, right
+        kinds = {scope.kind(each, "date" if ordering else "text") for each in (left, right)}
+        if kinds == {"date"}:
+            return as_dates(scope, left, right)
+        if kinds != {"number"} or not ordering:
+            return scope.as_text(left), scope.as_text(right)
+    elif left.is_text and right.constants is not None and scope.kind(left, "number") == "date":
+        return as_dates(scope, left, right)  # which refuses the number
+    # A word among codes, such as 12A, is unequal to every number.
+    return _as_number(scope, left, ordering), _as_number(scope, right, ordering)
+
+
+def as_dates(scope: Scope, left: Operand, right: Operand) -> tuple[Operand, Operand]:
+    instant = left.constants is None and right.constants is None
+    left, right = (scope.as_date(each, instant=instant) for each in (left, right))
+    zones = {getattr(each.dtype, "time_zone", None) for each in (left, right)}
+    if left.dtype == right.dtype:
+        return left, right
+    if right.dtype == pl.List and right.constants is not None:
+        left = _timestamp(scope, left, None)
+        return left, scope.constant(right.constants.cast(left.dtype), right)
+    zone = "UTC" if None not in zones else None
+    return _timestamp(scope, left, zone), _timestamp(scope, right, zone)
+
+
+def _timestamp(scope: Scope, operand: Operand, zone: str | None) -> Operand:
+    """Without a zone, by the operand's own clock."""
+    moment = operand.expression
+    if getattr(operand.dtype, "time_zone", None):
+        moment = moment.dt.convert_time_zone(zone) if zone else moment.dt.replace_time_zone(None)
+    return scope.of(moment.cast(pl.Datetime("us", zone)))
+
+
+def _as_number(scope: Scope, operand: Operand, ordering: bool) -> Operand:
+    if (
+        ordering
+        or not operand.is_text
+        or operand.has_codes
+        or operand.refused
+        or scope.kind(operand, "number") != "number"
+    ):
+        return scope.as_number(operand)
+    number = scope.as_number(operand, lenient=True).expression
+    return scope.of(pl.when(operand.expression.is_not_null()).then(number.fill_null(-(2**62))))
+
+
+def _with_literals(
+    scope: Scope, left: Operand, like: Operand, texts: pl.Series, ordering: bool
+) -> tuple[Operand, Operand]:
+    if left.labels is not None:
+        return _with_labels(scope, left, like, texts, ordering)
+    if left.dtype == pl.Boolean and set(texts.str.to_lowercase()) <= {"true", "false"}:
+        return left, scope.constant(texts.str.to_lowercase() == "true", like)
+    if left.dtype == pl.Time:
+        if (times := texts.str.to_time(strict=False)).has_nulls():
+            raise RefusalError("write a time of day as '14:30:00'")
+        return left, scope.constant(times, like)
+    are_dates = looks_like_date(texts, with_day=not ordering).all()
+    if left.is_date or (left.is_number and are_dates):
+        return _with_dates(scope, left, like, texts)
+    if left.is_number:
+        return left, scope.as_number(like)
+    if ordering:
+        guess: Kind = "date" if are_dates else "number" if is_numeral(texts[0]) else "text"
+        kind = scope.kind(left, guess)
+        if kind == "date":
+            return _with_dates(scope, left, like, texts)
+        if kind == guess == "number":
+            return scope.as_number(left), scope.as_number(like)
+    elif are_dates and _have_one_reading(texts) and scope.kind(left, "date") == "date":
+        # A cell that is no date is unequal to every date.
+        date = scope.as_date(left, lenient=True).expression.cast(pl.Datetime("us")).fill_null(pl.datetime(1, 1, 1))
+        dates = scope.constant(scope.read_constants(texts), like)
+        return scope.of(pl.when(left.expression.is_not_null()).then(date)), dates
+    elif left.constants is None:
+        scope.steps.append(Match(scope.source(left), tuple(texts)))
+    return scope.as_text(left), scope.constant(texts, like)
+
+
+def _have_one_reading(texts: pl.Series) -> bool:
+    dmy, mdy = read_dates(texts).by_order.values()
+    return not (dmy != mdy).any() and not dmy.fill_null(mdy).has_nulls()
+
+
+def _with_dates(scope: Scope, left: Operand, like: Operand, texts: pl.Series) -> tuple[Operand, Operand]:
+    instant = texts.str.contains(r":\d\d.*(?:Z|UTC|[-+]\d\d:?\d*)$").any()
+    date = scope.as_date(left, instant=instant)
+    if instant and getattr(date.dtype, "time_zone", None):
+        date = _timestamp(scope, date, "UTC")
+    return _timestamp(scope, date, None), scope.constant(scope.read_constants(texts, instant), like)
+
+
+def _with_labels(
+    scope: Scope, left: Operand, like: Operand, texts: pl.Series, ordering: bool
+) -> tuple[Operand, Operand]:
+    """A literal is a label, or failing that a code."""
+    labels = left.labels or {}
+    codes = {label: code for code, label in labels.items()}
+
+    def code_of(text: str) -> object:
+        return codes.get(text, float(numerals(pl.Series([text]))[0]) if left.has_codes and is_numeral(text) else text)
+
+    found = [code_of(text) for text in texts]
+    if not ordering:
+        names = pl.Series([labels.get(code, text) for code, text in zip(found, texts, strict=True)])
+        scope.steps.append(Match(scope.source(left), tuple(names)))
+        return scope.as_text(left), scope.constant(names, like)
+    if left.has_codes and isinstance(found[0], float):
+        return scope.as_number(left), scope.of(pl.lit(found[0]))
+    if found[0] not in labels:
+        raise RefusalError(f"{texts[0]!r} is none of the levels, which are {', '.join(map(repr, list(codes)[:12]))}")
+    return scope.of(left.expression.to_physical().cast(pl.Int64)), scope.of(pl.lit(list(labels).index(found[0])))

@@ -1,0 +1,38 @@
+"""Columns whose levels the file declares: value labels, and ordered categoricals."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+from unicodedata import normalize
+
+import polars as pl
+
+from fwl_cli.data.types.shapes import BLANKS
+
+Labels = Mapping[Any, str]
+"""Each code's name, in the levels' order. The codes are all floats or all text."""
+
+
+def tidy_labels(labels: Labels) -> dict[Any, str]:
+    return _distinct((code, normalize("NFC", label.strip(BLANKS))) for code, label in labels.items())
+
+
+def with_unlabelled(labels: Labels, occurring: Iterable[Any]) -> Labels:
+    """A code without a label is its own name."""
+    extra = {code: str(code).removesuffix(".0") if isinstance(code, float) else code for code in sorted(occurring)}
+    pairs = [*labels.items(), *((code, name) for code, name in extra.items() if code not in labels)]
+    return _distinct(sorted(pairs) if list(labels) == sorted(labels) else pairs)
+
+
+def as_levels(codes: pl.Series, labels: Labels) -> pl.Series:
+    return codes.replace_strict(list(labels), list(labels.values()), default=None, return_dtype=levels_type(labels))
+
+
+def levels_type(labels: Labels) -> pl.Enum:
+    return pl.Enum(list(labels.values()))
+
+
+def _distinct(pairs: Iterable[tuple[Any, str]]) -> dict[Any, str]:
+    codes: dict[str, Any] = {}
+    for code, name in pairs:
+        codes[f"{name} ({code})" if name in codes else name] = code
+    return {code: name for name, code in codes.items()}

@@ -1,0 +1,79 @@
+"""Numbers such as -999 and 9999, which surveys and instruments write for a missing value."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from fwl_cli.data.types.shapes import Seen
+
+_NINES = [10**digits - 1 for digits in range(2, 13)]
+_SENTINELS = frozenset(
+    sign * float(f"{nines}.{decimals}") for sign in (1, -1) for nines in _NINES for decimals in ("0", "9", "99", "999")
+)
+# Beside 999 for "no answer" come 998 for "don't know" and the like. They are no ordinary values either.
+_RELATIVES = frozenset(float(sign * (nines - less)) for sign in (1, -1) for nines in _NINES for less in (1, 2, 3))
+_CODES = {
+    **{float(np.float32(code)): code for code in _SENTINELS if abs(code) < 1e4},
+    **{code: code for code in _SENTINELS | _RELATIVES},
+}
+
+
+@dataclass
+class Extremes:
+    """The range of a column's ordinary values, and the codes beyond it."""
+
+    least: float = math.inf
+    most: float = -math.inf
+    codes: dict[float, int] = field(default_factory=dict)  # how often each occurs
+    kept: dict[float, Seen] = field(default_factory=dict)  # the first of each that passes the filter
+
+    def add(self, other: "Extremes", part: int) -> None:
+        self.least, self.most = min(self.least, other.least), max(self.most, other.most)
+        for code, count in other.codes.items():
+            self.codes[code] = self.codes.get(code, 0) + count
+        for code, seen in other.kept.items():
+            self.kept.setdefault(code, Seen(seen.count, seen.cell, seen.row, part))
+
+    @property
+    def is_indicator(self) -> bool:
+        return not self.codes and self.least >= 0 and self.most <= 1
+
+    def sentinels(self) -> list[float]:
+        """The codes in use that lie far outside the other values, if one of all nines is repeated."""
+        far = [code for code in self.codes if self._is_far(code)]
+        is_telling = any(code in _SENTINELS and self.codes[code] > 1 for code in far)
+        return sorted(code for code in far if code in self.kept) if is_telling else []
+
+    def _is_far(self, code: float) -> bool:
+        if self.least >= self.most:
+            return False  # With one other value, such as a price of 0 or 999, nothing shows the scale.
+        if code < 0 <= self.least:
+            return True
+        gap, largest = max(self.least - code, code - self.most), max(abs(self.least), abs(self.most))
+        # 99 is too common a value to doubt unless the others are as small as the answers on a scale.
+        times = 5 if abs(code) < 100 else 2
+        return gap > times * (self.most - self.least) and (abs(code) > (times + 1) * largest or code < 0 < self.least)
+
+
+def find_extremes(cells: pl.Series, passes: pl.Series | None) -> Extremes:
+    """For most parts this is only a minimum and a maximum."""
+    least, most = _range(cells)
+    if least not in _CODES and most not in _CODES:
+        return Extremes(least, most)
+    values = cells.alias("").cast(pl.Float64)
+    is_code = values.is_in(list(_CODES))
+    found = Extremes(*_range(values.filter(~is_code)))
+    for value, count in values.filter(is_code).alias("value").value_counts().iter_rows():
+        found.codes[code := _CODES[value]] = count
+        for row in (values == value if passes is None else (values == value) & passes).arg_true().head(1):
+            found.kept[code] = Seen(count, f"{code:.15g}", row)
+    return found
+
+
+def _range(cells: pl.Series) -> tuple[float, float]:
+    least, most = cells.min(), cells.max()
+    if isinstance(least, int | float) and isinstance(most, int | float) and least <= most:
+        return least, most
+    return math.inf, -math.inf
