@@ -204,7 +204,9 @@ _FACE = HIDDEN + "face "
 
 def stored_reader(table: Table, models: Sequence[Roles]) -> ColumnReader:
     """A first guess at the types of the columns that the models read. They agree on `uses` where they overlap."""
-    found = {name: use for roles in models for name, use in uses(roles).items()}
+    found: dict[str, Use] = {}
+    for name, use in (item for roles in models for item in uses(roles).items()):
+        found[name] = use if use.excusable else found.get(name, use)
     if not found:
         raise InputError(f"The model uses no column of {table.name}.")
     stack = cast("Stack", table)

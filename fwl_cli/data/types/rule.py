@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from shlex import quote
 
@@ -37,7 +37,8 @@ class Use:
     outcome: bool = False  # it must hold numbers
     numeric: bool = False  # the user says that it does
     period: bool = False  # it may hold dates instead
-    excusable: bool = False  # SQL may remove or clean the cells that are refused
+    # SQL may remove or clean the cells that are refused. This only defers the refusal, so models may differ on it.
+    excusable: bool = field(default=False, compare=False)
     declared: bool = False  # the format says that it is text
 
 
