@@ -247,7 +247,7 @@ class Run:
         places = {name: place for place, name in enumerate(self.model.y)}
         groups = groupby(chain.from_iterable(map(fits_of, samples)), lambda fit: fit.group)
         fits = keep(fit for _, group in groups for fit in sorted(group, key=lambda fit: places[fit.outcome]))
-        if failures and len(self.model.y) == 1 and not self.model.by:
+        if failures and not fits and len(self.model.y) == 1 and not self.model.by:
             raise NotEstimableError(failures[0].message)
         return Result(self.model, fits, tuple(failures), self._notes)
 
@@ -291,7 +291,12 @@ class Run:
         try:
             with clock.running():
                 sample = draw_sample(pool, outcomes, self.memory, model, self._method.optional_columns(model))
-            answer = self._method.fit(model, sample)
+            if model.items:
+                from fwl_cli.specifications import fit_specifications
+
+                answer = fit_specifications(self.model, sample, self._method, pool.stream.progress)
+            else:
+                answer = self._method.fit(model, sample)
         except NotEstimableError as error:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
         records, fitted, cautions = answer.records, answer.fitted, pool.view.reader.cautions

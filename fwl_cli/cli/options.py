@@ -48,6 +48,10 @@ _HELP = {
         "freq_weights": ("COL", "Counts of identical rows."),
         "no_intercept": ("", "Fit without a constant."),
     },
+    "Many specifications (an item is a control, a group such as a,b, or absorb=COL)": {
+        "steps": ("ITEM...", "Fit the model, then add each item in turn, all on one sample."),
+        "optional": ("ITEM...", "Fit every subset of up to 16 items, all on one sample."),
+    },
     "Sample": {
         "derive": ("'NAME = SQL'", "Add a column. May be repeated."),
         "by": ("COL...", "One fit for each group."),

@@ -17,12 +17,14 @@ from fwl_cli.records.result import Result
 from fwl_cli.report.figures import counted
 from fwl_cli.report.formats.latex import to_latex
 from fwl_cli.report.layout import Line
+from fwl_cli.report.views.fits import for_paper
 from fwl_cli.report.views.phrases import listed
 from fwl_cli.report.views.side_by_side import Style, shown_names, shown_terms, side_by_side
 
 Output = Annotated[str, Option("PATH", "Write to this file. Its ending may choose the format.", short="-o")]
 
 _MOST_DECIMALS = 7
+_MOST_SUBSET_COLUMNS = 16
 _ENDINGS = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 _option = partial(Option, section="A table for a paper")
 
@@ -74,6 +76,8 @@ def paper_table(models: Sequence[tuple[str, Result]], paper: Paper, format: str,
     names = [re.sub(r"^check \d+$", "", name) for name, result in models for _ in result.fits]
     if not columns:
         return ""
+    if any(result.model.optional for _, result in models) and len(columns) > _MOST_SUBSET_COLUMNS:
+        return _summaries(models, paper, format, output)
     typed: dict[str, str] = {}
 
     def text(words: str) -> str:
@@ -97,6 +101,16 @@ def paper_table(models: Sequence[tuple[str, Result]], paper: Paper, format: str,
     for words, token in typed.items():
         latex = latex.replace(token, words)
     return latex
+
+
+def _summaries(models: Sequence[tuple[str, Result]], paper: Paper, format: str, output: str) -> str:
+    if paper != Paper():
+        raise InputError(
+            f"--optional gives more than {_MOST_SUBSET_COLUMNS} fits, which are summarised and have no columns to "
+            "shape. Leave out the options of a table for a paper, or choose the columns with --steps."
+        )
+    parts = [[[Line(name, "strong")] if name else [], *for_paper(result)] for name, result in models]
+    return rendered([block for part in parts for block in part], format, output)
 
 
 def _labels(typed: Sequence[str], fits: int) -> Sequence[str]:

@@ -14,6 +14,7 @@ from fwl_cli.regression.fitted import Fitted
 Command = Literal["fit", "plot", "explain", "residualize"]
 
 _OWN_OPTIONS = {"exposure": "poisson", "split": "experiment", "horizon": "did", "leads": "did"}
+_ONE_MODEL = ("explain", "residualize")
 _UNSET = Request("")
 
 
@@ -35,6 +36,12 @@ class Method:
         method = f"--method {request.method}"
         if command in self.refused_commands:
             raise InputError(f"`fwl {command}` does not take {method}: {self.refused_commands[command]}")
+        if command in _ONE_MODEL and (request.steps or request.optional):
+            option = "--steps" if request.steps else "--optional"
+            raise InputError(
+                f"`fwl {command}` takes one model, and {option} gives several. Put the items that you want in "
+                f"--controls and --absorb, or compare them all with `fwl fit` or `fwl plot`."
+            )
         for name, owner in _OWN_OPTIONS.items():
             if owner != request.method and _is_given(request, name):
                 raise InputError(f"--{name} applies to --method {owner}. Add that, or leave it out.")
@@ -54,6 +61,10 @@ class Method:
     def optional_columns(self, model: Model) -> Collection[str]:
         """Those whose missing values drop no row. `fit` meets them as NaN, or as the code MISSING."""
         return ()
+
+    def common_sample(self, model: Model, sample: Sample) -> Sample:
+        """For --steps and --optional: the rows that `fit` keeps of the fullest `model`, which every other must keep."""
+        return sample
 
     def fit(self, model: Model, sample: Sample) -> Answer:
         """NotEstimableError fails every outcome of the sample."""

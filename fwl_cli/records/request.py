@@ -74,6 +74,8 @@ class Request(Choices):
     numeric: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()
     absorb: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
     instruments: tuple[str, ...] = ()
     weights: str | None = None
     freq_weights: str | None = None
@@ -87,6 +89,19 @@ class Request(Choices):
     reading: Reading = Reading()
     memory: int | None = None  # bytes
     scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Item:
+    """What one word of --steps or --optional adds to the model, by the terms' names."""
+
+    name: str
+    controls: tuple[str, ...] = ()
+    absorb: tuple[str, ...] = ()
+    slopes: tuple[str, ...] = ()  # each as factor:column
+
+    def __str__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,12 @@ class Model(Choices):
     cluster: tuple[Term, ...] = ()
     derive: Mapping[str, str] = field(default_factory=dict)  # name to SQL, in order
     by: tuple[str, ...] = ()
+    steps: tuple[Item, ...] = ()  # `controls`, `absorb` and `slopes` hold the terms of every item
+    optional: tuple[Item, ...] = ()
+
+    @property
+    def items(self) -> tuple[Item, ...]:
+        return self.steps or self.optional
 
     @property
     def se_type(self) -> SeType:

@@ -188,6 +188,7 @@ class Fit:
     split_p: float | None = None
     did: Imputation | None = None
     negative_weight_share: float | None = None  # of the treated rows, in a two-way fit of a staggered treatment
+    specification: tuple[str, ...] | None = None  # the items of --steps or --optional that were added
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,7 @@ class Failure:
     outcome: str
     group: Mapping[str, Value] | None
     message: str
+    specification: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

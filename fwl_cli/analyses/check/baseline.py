@@ -26,20 +26,21 @@ class Baseline:
 
 def judge_baseline(baseline: Baseline, result: Result) -> Iterator[Verdict]:
     _require_same_model(baseline, result.model)
+    kind = "fit" if result.model.items else "group"
     saved = {_key(fit): fit for fit in baseline.saved.fits}
     for fit in result.fits:
         if before := saved.pop(_key(fit), None):
             yield from _judge_fit(baseline.criteria, before, fit)
         else:
-            yield Verdict(False, subject_label(fit), "same groups as the baseline", "this group appeared")
+            yield Verdict(False, subject_label(fit), f"same {kind}s as the baseline", f"this {kind} appeared")
     not_estimable = set(map(_key, result.failures))  # These are reported as errors.
     for key, before in saved.items():
         if key not in not_estimable:
-            yield Verdict(False, subject_label(before), "same groups as the baseline", "this group went")
+            yield Verdict(False, subject_label(before), f"same {kind}s as the baseline", f"this {kind} went")
 
 
 def _key(fit: Fit | Failure) -> Hashable:
-    return fit.outcome, frozenset((fit.group or {}).items())
+    return fit.outcome, frozenset((fit.group or {}).items()), frozenset(fit.specification or ())
 
 
 def _require_same_model(baseline: Baseline, model: Model) -> None:

@@ -46,7 +46,9 @@ def parse_expectation(text: str) -> Expectation:
     """Refuses what it can before the fit, which may be long."""
     sql = _BARE_GROUP.sub(lambda match: match[1] or '"group"', text)
     names = names_in(sql, "--expect")
-    _refuse_unknown([name for name in names if not name.startswith(("group_", "test"))], list(rows.COLUMNS), text)
+    _refuse_unknown(
+        [name for name in names if not name.startswith(("group_", "test", "specification"))], list(rows.COLUMNS), text
+    )
     return Expectation(text, sql, names)
 
 

@@ -1,11 +1,13 @@
 """Refuse options that are out of range or contradict each other, before any file is opened."""
 
+from fwl_cli.data.spec.items import check_items, with_items
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Request
 
 
 def check_options(request: Request, *, needs_treatment: bool) -> None:
-    r = request
+    check_items(request)
+    r = with_items(request)
     exact_leverage = r.se in ("hc2", "hc3")
     faults = [
         (not r.y, "No outcome was given. Name it with --y."),

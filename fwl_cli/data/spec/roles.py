@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fwl_cli.data.spec.expressions import names_in, split_derive
+from fwl_cli.data.spec.items import itemised, with_items
 from fwl_cli.data.spec.names import Names
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Model, Request, Term, term_name, union
@@ -28,7 +29,7 @@ class Roles:
 
 def mentioned(request: Request) -> set[str]:
     """Every piece of the request that may be a column's name, for finding the header."""
-    r = request
+    r = with_items(request)
     lists = (r.y, r.treat, r.controls, r.categorical, r.numeric, r.absorb, r.instruments, r.cluster, r.by)
     typed = {*union(lists), *(name for name in (r.weights, r.freq_weights, r.time, r.panel) if name)}
     return typed.union(
@@ -49,7 +50,7 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     for sql in request.where:
         mentions[sql] = {typed: names.in_sql(typed, "--where") for typed in names_in(sql, "--where")}
     named = [item for item in request.controls if item != EVERY_OTHER]
-    roles = Roles(_model(replace(request, controls=tuple(named)), names, derive), mentions)
+    roles = Roles(itemised(replace(request, controls=tuple(named)), lambda r: _model(r, names, derive)), mentions)
     if EVERY_OTHER in request.controls:
         controls = roles.model.controls + _every_other(roles, names)
         roles = replace(roles, model=replace(roles.model, controls=controls))

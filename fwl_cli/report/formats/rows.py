@@ -30,7 +30,7 @@ BY_TERM = {*TERM_COLUMNS, "term_df"}
 
 def column_names(model: Model) -> list[str]:
     """Newer columns come last, so that scripts may count from the left."""
-    names = list(COLUMNS)
+    names = [*COLUMNS, *["specification"] * bool(model.items)]
     return [*names[:_IN_FIRST_RELEASE], *_test_names(model), *_group_names(model), *names[_IN_FIRST_RELEASE:]]
 
 
@@ -77,6 +77,7 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
         "r2": fit.r2,
         "within_r2": fit.within_r2,
         "outcome_mean": fit.outcome_mean,
+        **({} if fit.specification is None else {"specification": " + ".join(fit.specification)}),
         **vars(dropped),
         "dropped_share": lost / (fit.n + lost),
         "warnings": " ".join(dict.fromkeys(warning.code for warning in fit.warnings)),

@@ -75,7 +75,7 @@ def _checked(result: Result) -> Result:
             raise ValueError(f"`$.fits[{index}]` lacks a treatment")
         if fit.n < 1 or not all(0 <= each.se < math.inf for each in fit.estimate.values()):
             raise ValueError(f"`$.fits[{index}]` holds no rows, or a negative or infinite SE")
-    if len({(fit.outcome, frozenset((fit.group or {}).items())) for fit in fits}) < len(fits):
+    if len({(fit.outcome, frozenset((fit.group or {}).items()), fit.specification) for fit in fits}) < len(fits):
         raise ValueError("it holds two fits of one outcome and group")
     return replace(result, fits=fits)
 

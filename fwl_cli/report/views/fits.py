@@ -9,6 +9,7 @@ from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label, note_lines
 from fwl_cli.report.views.overview import estimates_by_fit, overview
 from fwl_cli.report.views.side_by_side import Style, side_by_side
+from fwl_cli.report.views.specifications import specifications
 
 _MOST_FITS_IN_FULL = 3
 _MOST_COLUMNS = 6
@@ -18,7 +19,9 @@ def for_reading(result: Result) -> list[Block]:
     fits = result.fits
     if not fits:
         return []
-    if len(fits) > _MOST_FITS_IN_FULL:
+    if result.model.items:
+        blocks = specifications(result)
+    elif len(fits) > _MOST_FITS_IN_FULL:
         blocks = view_of(result.model).overview(result) or overview(result)
     else:
         shared = shared_work(fits)
@@ -31,6 +34,8 @@ def in_brief(result: Result) -> list[Block]:
     model, fits = result.model, result.fits
     if not fits:
         return []
+    if model.items:
+        return specifications(result, brief=True)
     lines = [Line(text) for text in phrases.thin_lines(fits, tabled=True)]
     for fit in fits:
         place = f"{label}: " if (label := fit_label(result, fit)) else ""
@@ -43,6 +48,8 @@ def in_brief(result: Result) -> list[Block]:
 
 
 def for_paper(result: Result) -> list[Block]:
-    if len(result.fits) > _MOST_COLUMNS:
+    if result.model.optional and result.fits:
+        return specifications(result)
+    if len(result.fits) > _MOST_COLUMNS and not result.model.steps:
         return overview(result)
     return side_by_side([(result.model, fit) for fit in result.fits], Style()) if result.fits else []

@@ -1,6 +1,6 @@
 """The notes, warnings and failures of a result, each said once however many fits share it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fwl_cli.records.request import Value
 from fwl_cli.records.result import Failure, Fit, Result
@@ -17,15 +17,24 @@ def group_label(group: Mapping[str, Value] | None) -> str:
     return ", ".join(f"{column}={value_text(value)}" for column, value in (group or {}).items())
 
 
+def specification_label(added: Sequence[str]) -> str:
+    return " + ".join(added) or "no item"
+
+
+def _added(fit: Fit | Failure) -> str:
+    return "" if fit.specification is None else f"with {specification_label(fit.specification)}"
+
+
 def fit_label(result: Result, fit: Fit | Failure) -> str:
     """What tells this fit from the result's others; empty where it is the only one."""
-    parts = [fit.outcome if len(result.model.y) > 1 else "", group_label(fit.group)]
+    parts = [fit.outcome if len(result.model.y) > 1 else "", group_label(fit.group), _added(fit)]
     return ", ".join(filter(None, parts))
 
 
-def subject_label(fit: Fit, term: str | None = None) -> str:
+def subject_label(fit: Fit, term: str | None = None, *, specified: bool = True) -> str:
     """Such as 'wage on union, year=1990'."""
-    return ", ".join(filter(None, [f"{fit.outcome} on {term}" if term else fit.outcome, group_label(fit.group)]))
+    subject = f"{fit.outcome} on {term}" if term else fit.outcome
+    return ", ".join(filter(None, [subject, group_label(fit.group), _added(fit) * specified]))
 
 
 def note_lines(*results: Result) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fwl_cli.records.request import Model, term_name, union
 from fwl_cli.records.result import Estimate, Fit
+from fwl_cli.records.specifications import specified
 from fwl_cli.report.figures import figure, last_place, p_value, percent, share, significant, statistic
 from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.layout import Block, Grid, Line, Row
@@ -32,6 +33,7 @@ class Style:
 
 
 def side_by_side(columns: Sequence[Column], style: Style) -> list[Block]:
+    columns = [(specified(model, fit.specification), fit) for model, fit in columns]
     fits = [fit for _, fit in columns]
     labels = [label or f"({number})" for number, label in enumerate(style.labels or [""] * len(fits), 1)]
     header = [Row("", labels, "strong"), Row("", [style.name(fit.outcome) for fit in fits], "strong")]

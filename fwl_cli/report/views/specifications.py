@@ -1,0 +1,232 @@
+"""Many specifications: steps in columns, and subsets as a summary of where their estimates lie."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from fwl_cli.records.request import Model
+from fwl_cli.records.result import Estimate, Fit, Result
+from fwl_cli.records.specifications import Specification, specified
+from fwl_cli.report.figures import counted, estimate_cells, estimate_header, figure, last_place, p_value
+from fwl_cli.report.layout import Block, Grid, Line, Row
+from fwl_cli.report.views import phrases
+from fwl_cli.report.views.comparison import agreement
+from fwl_cli.report.views.notices import group_label, specification_label, subject_label
+from fwl_cli.report.views.side_by_side import Style, side_by_side
+
+_MOST_IN_FULL = 3  # sets of subsets; beyond that, each is one row
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One term's estimates over the specifications of one outcome and group."""
+
+    subject: str
+    estimates: Mapping[Specification, Estimate]
+
+    @property
+    def ranked(self) -> list[tuple[Specification, Estimate]]:
+        return sorted(self.estimates.items(), key=lambda pair: pair[1].coef)
+
+    @property
+    def median(self) -> float:
+        return median(each.coef for each in self.estimates.values())
+
+    @property
+    def place(self) -> int:
+        return last_place(self.estimates.values())
+
+    def count(self, sign: int, level: float | None = None) -> int:
+        """Those of this sign; with `level`, only the significant ones."""
+        return sum(
+            each.coef * sign > 0 and (level is None or is_significant(each, level)) for each in self.estimates.values()
+        )
+
+    def changes(self, item: str) -> list[float]:
+        """What adding the item does, in each pair of specifications that differ in nothing else."""
+        return [
+            each.coef - without.coef
+            for added, each in self.estimates.items()
+            if item in added and (without := self.estimates.get(_less(added, added.index(item))))
+        ]
+
+
+def _less(added: Specification, place: int) -> Specification:
+    return added[:place] + added[place + 1 :]
+
+
+def is_significant(estimate: Estimate, level: float) -> bool:
+    return estimate.p is not None and estimate.p < 1 - level
+
+
+def by_subject(result: Result) -> dict[tuple[str, str, str], list[Fit]]:
+    """The fits that estimate each term, by outcome, group and term."""
+    found: defaultdict[tuple[str, str, str], list[Fit]] = defaultdict(list)
+    for fit in result.fits:
+        for term in fit.estimate:
+            found[fit.outcome, group_label(fit.group), term].append(fit)
+    return found
+
+
+def spread_of(fits: Sequence[Fit], term: str) -> Spread:
+    subject = subject_label(fits[0], term, specified=False)
+    return Spread(subject, {fit.specification or (): fit.estimate[term] for fit in fits})
+
+
+def specifications(result: Result, *, brief: bool = False) -> list[Block]:
+    """`brief` leaves only the answer, and what it would be misread without."""
+    model, fits = result.model, result.fits
+    if model.steps:
+        sets = _by_sample(fits)
+        body = [block for own in sets for block in side_by_side([(model, fit) for fit in own], Style())]
+        body += [list(map(Line, phrases.dropped_terms(fits)))]
+    else:
+        body = [*_subsets(result, brief=brief), list(map(Line, _cautions(result)))]
+    if brief:
+        return [*body, [] if all(fit.agree for fit in fits) else list(agreement(fits))]
+    return [[Line(title(result), "strong"), *map(Line, _samples(result))], *body, list(agreement(fits))]
+
+
+def title(result: Result) -> str:
+    model = result.model
+    base = specified(model, ())
+    optional = {name for item in model.items for name in item.controls}
+    # The first fit of each sample knows how its columns were read.
+    firsts = [own[0] for own in _by_sample(result.fits)]
+    firsts = [
+        Fit(**vars(fit) | {"controls": {name: use for name, use in fit.controls.items() if name not in optional}})
+        for fit in firsts
+    ]
+    items = phrases.listed((_bracketed(item.name) for item in model.items), 16)
+    adding = f"adding in turn {items}" if model.steps else f"with every subset of {items}"
+    by = f", by {phrases.listed(model.by)}" if model.by else ""
+    return f"{phrases.title(base, list(dict.fromkeys(fit.outcome for fit in firsts)), firsts)}{by}; {adding}"
+
+
+def _bracketed(name: str) -> str:
+    return f"({name})" if "," in name else name
+
+
+def _by_sample(fits: Sequence[Fit]) -> list[list[Fit]]:
+    found: defaultdict[tuple[str, str], list[Fit]] = defaultdict(list)
+    for fit in fits:
+        found[fit.outcome, group_label(fit.group)].append(fit)
+    return list(found.values())
+
+
+def _samples(result: Result) -> Iterator[str]:
+    model, sets = result.model, _by_sample(result.fits)
+    firsts = [own[0] for own in sets]
+    failed = f", and {len(result.failures):,} not estimable" if result.failures else ""
+    count = counted(len(result.fits), "specification" if len(sets) == 1 else "fit") + failed
+    yield phrases.joined(count, phrases.weighting(model), phrases.errors(model, firsts), phrases.extra_df(model))
+    rows = phrases.span([fit.n for fit in firsts], "row")
+    shared = f"All use the same {rows}" if len(sets) == 1 else f"The fits of each outcome and group share {rows}"
+    dropped = phrases.dropped_rows(firsts)
+    yield ", ".join(filter(None, [shared, dropped + " in all" * (len(sets) > 1 and bool(dropped))]))
+    if model.optional:
+        yield from phrases.dropped_terms(result.fits)
+        for item in model.optional:
+            if len(item.controls) > item.name.count(",") + 1:
+                yield f"{item.name} is one item, of {len(item.controls):,} controls that enter together."
+
+
+def _subsets(result: Result, *, brief: bool) -> Iterator[Block]:
+    model = result.model
+    spreads = [spread_of(fits, term) for (*_, term), fits in by_subject(result).items()]
+    if brief or len(spreads) > _MOST_IN_FULL:
+        yield _one_row_each(model, spreads)
+        return
+    for spread in spreads:
+        yield _landmarks(model, spread)
+        yield list(map(Line, _findings(model, spread)))
+        yield _items(model, spread)
+
+
+def _landmarks(model: Model, spread: Spread) -> Grid:
+    ranked, place = spread.ranked, spread.place
+    shown = {
+        "no item": spread.estimates.get(()),
+        "every item": spread.estimates.get(tuple(item.name for item in model.items)),
+        "lowest": ranked[0][1],
+        "highest": ranked[-1][1],
+    }
+    found = {name: each for name, each in shown.items() if each}
+    cells = estimate_cells([(each, place) for each in found.values()])
+    return Grid([Row(spread.subject, estimate_header(model.level), "strong")], list(map(Row, found, cells)))
+
+
+def _findings(model: Model, spread: Spread) -> Iterator[str]:
+    ranked, place = spread.ranked, spread.place
+    (lowest, low), (highest, high) = ranked[0], ranked[-1]
+    ends = f"{figure(low.coef, place)} to {figure(high.coef, place)}"
+    yield f"The estimate ranges from {ends}, with a median of {figure(spread.median, place)}."
+    yield f"Lowest: {specification_label(lowest)}. Highest: {specification_label(highest)}."
+    yield from signs(spread, model.level)
+    if mover := _mover(model, spread):
+        yield f"{mover[0]} moves it most: by {figure(mover[1], place)} on average."
+
+
+def signs(spread: Spread, level: float) -> Iterator[str]:
+    total = len(spread.estimates)
+    for name, sign in (("Positive", 1), ("Negative", -1)):
+        count, significant = spread.count(sign), spread.count(sign, level)
+        tested = f", and significant (p < {1 - level:.3g}) in {significant:,} ({_share(significant, total)})"
+        yield f"{name} in {count:,} of {total:,} ({_share(count, total)}){tested * bool(count)}."
+
+
+def _share(count: int, total: int) -> str:
+    """Never 0% or 100% unless it is."""
+    share = count / total
+    return f"{share:.0%}" if count in (0, total) or 0.01 <= share <= 0.99 else "<1%" if share < 0.5 else ">99%"
+
+
+def _mover(model: Model, spread: Spread) -> tuple[str, float] | None:
+    """By the size of its changes, so that an item that pushes both ways is not overlooked."""
+    sizes = {item.name: fmean(map(abs, changes)) for item in model.items if (changes := spread.changes(item.name))}
+    return max(sizes.items(), key=lambda pair: pair[1], default=None)
+
+
+def _items(model: Model, spread: Spread) -> Block:
+    place = spread.place
+    changes = {item.name: found for item in model.items if (found := spread.changes(item.name))}
+    ordered = sorted(changes, key=lambda name: -fmean(map(abs, changes[name])))
+    rows = [Row(name, [_signed(of(changes[name]), place) for of in (fmean, min, max)]) for name in ordered]
+    return Grid([Row("change on adding", ["mean", "least", "most"], "strong")], rows) if rows else []
+
+
+def _signed(value: float, place: int) -> str:
+    text = figure(abs(value), place)
+    return ("-" if value < 0 else "+") + text if float(text) else text
+
+
+def _one_row_each(model: Model, spreads: Sequence[Spread]) -> Grid:
+    rows = []
+    for spread in spreads:
+        ranked, total, mover = spread.ranked, len(spread.estimates), _mover(model, spread)
+        figures = [figure(value, spread.place) for value in (ranked[0][1].coef, spread.median, ranked[-1][1].coef)]
+        significant = spread.count(1, model.level) + spread.count(-1, model.level)
+        shares = [_share(count, total) for count in (spread.count(1), spread.count(-1), significant)]
+        rows.append(Row(spread.subject, [*figures, *shares, mover[0] if mover else ""]))
+    header = ["lowest", "median", "highest", "> 0", "< 0", f"p < {1 - model.level:.3g}", "moved by"]
+    return Grid([Row("", header, "strong")], rows)
+
+
+def _cautions(result: Result) -> Iterator[str]:
+    """What the table of one fit would say beside its estimate."""
+    fits = result.fits
+    dfs = [fit.estimate[term].df for fit in fits for term in fit.thin if term in fit.estimate]
+    if few := [df for df in dfs if df is not None]:
+        yield (
+            f"Few clusters or rows carry {counted(len(few), 'estimate')}, whose p and interval use their own df, "
+            f"as few as {min(few):.3g}. --df conventional gives the usual ones."
+        )
+    if lone := dfs.count(None):
+        yield f"No p-value for {counted(lone, 'estimate')} resting on one cluster or row: counted as not significant."
+    if strengths := [stage.f for fit in fits for stage in (fit.first_stage or {}).values() if stage.f is not None]:
+        yield f"The first-stage F ranges from {figure(min(strengths), -2)} to {figure(max(strengths), -2)}."
+    for pattern in dict.fromkeys(pattern for fit in fits for pattern in fit.tests):
+        found = [test.p for fit in fits if (test := fit.tests.get(pattern)) and test.p is not None]
+        span = f"ranges from {p_value(min(found))} to {p_value(max(found))}" if found else "is undefined"
+        yield f"The p-value of the test of {pattern} {span}."
