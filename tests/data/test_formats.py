@@ -1,6 +1,7 @@
 """One table, saved as other programs save it, through the command line."""
 
 import gzip
+import json
 import lzma
 import os
 import random
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
@@ -16,7 +18,11 @@ import polars as pl
 import pytest
 
 from fwl_cli.data.csv import delimited
+from fwl_cli.data.files.formats import columnar
 from fwl_cli.data.files.spool import _ZSTD
+from fwl_cli.data.files.table import open_table
+from fwl_cli.errors import InputError
+from fwl_cli.records.request import Reading
 
 MODEL = ("--y", "y", "--treat", "x", "--controls", "age", "g", "--format", "json")
 TOWNS = ["Zürich", "Genève", "Bern"]
@@ -266,3 +272,123 @@ def test_columns_shows_each_type_and_fault(fwl, tmp_path):
     assert all(
         part in " ".join(run.out.split()) for part in ("3 rows, 4 columns", "1.5 to 3", "2: 007, 7", "'4o' at line 3")
     )
+
+
+def test_merged_cells_fill_their_rows(fit, clean, tmp_path):
+    xlsxwriter = pytest.importorskip("xlsxwriter")
+    rows = sorted(ROWS, key=lambda row: row[3])
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range(0, 2, 0, 5, "Pay by town")
+        sheet.write_row(1, 2, HEADER)
+        for at, row in enumerate(rows, 2):
+            sheet.write_row(at, 2, row[:3])
+        for town in TOWNS:
+            own = [at for at, row in enumerate(rows, 2) if row[3] == town]
+            sheet.merge_range(own[0], 5, own[-1], 5, town)
+        sheet.merge_range(124, 2, 125, 5, "Source: the town halls")
+    assert figures(fit(path)) == clean
+
+
+def test_formulas_need_their_results(fit, clean, workbook):
+    assert_refused(fit(workbook(data=[HEADER, *spelt(2, "={}+0".format)])), "age", "formula", "C2")
+    assert figures(fit(workbook(data=[[*HEADER, "unused"], *([*row, "=1+1"] for row in ROWS)]))) == clean
+    path = workbook(data=[HEADER, *ROWS, ["=SUM(A2:A121)"]])
+    assert_refused(fit(path), "A122", "--lines")
+    assert figures(fit(path, "--lines", "-121")) == clean
+
+
+def test_a_workbooks_dates_and_line_breaks(tmp_path):
+    pytest.importorskip("fastexcel")
+    days = [datetime(2020, 2, day) for day in (1, 17)]
+    stamps = [days[0], datetime(2020, 2, 17, 8, 30)]
+    pl.DataFrame({"day": days, "stamp": stamps, "a\nb": ["c\nd", "e"]}).write_excel(path := tmp_path / "book.xlsx")
+    with open_table(str(path), Reading(), ["a\nb"]) as table:
+        assert table.columns == ["day", "stamp", "a\nb"]
+        assert table.cells(table.parts[0]).rows() == [
+            ("2020-02-01", "2020-02-01 00:00:00", "c\nd"),
+            ("2020-02-17", "2020-02-17 08:30:00", "e"),
+        ]
+        assert table.locate(table.parts[0], 1) == "line 3"
+
+
+def test_backups_are_left_out_and_counted(fit, clean, tmp_path):
+    (folder := tmp_path / "waves").mkdir()
+    for name in ("a.csv", "a (1).csv", "a2.csv"):
+        (folder / name).write_text(text(ROWS[:50]))
+    for name in ("a.csv~", "a.csv.bak", "a - Copy.csv", "Copy of a.csv", "a_backup_2020.csv", "a.old.csv"):
+        (folder / name).write_text(text(ROWS[:40]))
+    (folder / "a (2).csv").write_text(text(ROWS[50:100]))
+    (folder / "b_old.csv").write_text(text(ROWS[100:]))
+    run = fit(folder)
+    assert figures(run) == clean
+    assert "Read 3 files, and left out 8 backup copies" in run.json["notes"][0]["message"]
+    assert fit(folder / "*.bak").fit["n"] == 40
+    (folder / "a (3).csv").write_text(text(ROWS[:45]))
+    assert_refused(fit(folder), "a (3).csv", "version")
+
+
+@pytest.mark.parametrize(("kind", "sign"), [("Delta", "_delta_log/0.json"), ("Iceberg", "metadata/v1.metadata.json")])
+@pytest.mark.parametrize("name", ["", "data", "data/a.parquet", "data/*.parquet"])
+def test_versioned_tables_are_refused(fit, tmp_path, kind, sign, name):
+    for path in (tmp_path / "t" / sign, data := tmp_path / "t/data/a.parquet"):
+        path.parent.mkdir(parents=True)
+        path.write_text("{}")
+    FRAME.write_parquet(data)
+    assert_refused(fit(tmp_path / "t" / name), kind)
+
+
+def test_pandas_metadata(tmp_path):
+    columns = [
+        {"name": "k", "field_name": "k", "pandas_type": "categorical", "metadata": {"ordered": False}},
+        {"name": None, "field_name": "level_0", "pandas_type": "int64"},
+        {"name": "id", "field_name": "id", "pandas_type": "int64"},
+    ]
+    pandas = json.dumps({"index_columns": ["level_0", "id"], "columns": columns})
+    frame = pl.DataFrame({name: [1, 2] for name in ("k", "level_0", "id", "__null_dask_index__")})
+    frame.write_parquet(path := tmp_path / "a.parquet", metadata={"pandas": pandas})
+    with open_table(str(path), Reading(), ()) as table:
+        assert table.columns == ["k", "", "id", ""]
+        assert [table.categorical(at) for at in range(3)] == [(), None, None]
+
+
+def test_an_ordered_dictionary_keeps_its_order(tmp_path):
+    """As pandas and R write it: without the levels that Polars adds to the schema of an enum."""
+    levels = ["low", "unused", "mid", "high"]
+    frame = pl.DataFrame({"v": pl.Series(["mid", "high", "low"], dtype=pl.Enum(levels))})
+    frame.write_ipc(path := tmp_path / "a.arrow")
+    path.write_bytes(path.read_bytes().replace(b"_PL_ENUM", b"_XX_ENUM"))
+    with open_table(str(path), Reading(), ()) as table:
+        assert (table.stored(0), table.categorical(0)) == (pl.Categorical, tuple(levels))
+
+
+def test_spss_labels_of_text_and_a_stray_byte(fit, clean, tmp_path):
+    pyreadstat = pytest.importorskip("pyreadstat")
+    labels = {"Bern": "capital", "Genève": "lake", "Zürich": "lake"}
+    pyreadstat.write_sav(FRAME, str(path := tmp_path / "a.sav"), variable_value_labels={"g": labels})
+    with open_table(str(path), Reading(), ()) as table:
+        assert table.labels(3) == {"Bern": "capital", "Genève": "lake (Genève)", "Zürich": "lake (Zürich)"}
+    pyreadstat.write_sav(FRAME, str(path))
+    path.write_bytes(path.read_bytes().replace(b"Bern", b"B\xe9rn"))
+    assert_refused(fit(path), "--encoding latin1")
+    assert figures(fit(path, "--encoding", "latin1")) == clean
+
+
+@pytest.mark.parametrize("start", [b"X\n\0\0\0\3\0\4\3\1", b"RDX3\nX\n\0\0\0\3", b"B\n\3\0\0\0"])
+def test_r_data_is_named(fit, start):
+    assert_refused(fit(gzip.compress(start + bytes(99))), ".rds", "write.csv")
+
+
+@pytest.mark.parametrize("page_bytes", [1, 1 << 20], ids=["streamed", "by column"])
+def test_a_huge_row_group_is_read_in_little_memory(tmp_path, monkeypatch, page_bytes):
+    monkeypatch.setattr(columnar, "_PAGE_BYTES", page_bytes)
+    rng = random.Random(3)
+    frame = pl.DataFrame({str(at): [rng.random() for _ in range(5000)] for at in range(6)})
+    frame.write_parquet(path := tmp_path / "a.parquet")
+    with open_table(str(path), Reading(), (), cells=3000) as table:
+        assert pl.concat(map(table.cells, table.parts)).equals(frame)
+        piece = table.parts[0].members[0].piece
+        assert (piece.file.path != path) if page_bytes == 1 else piece.together == 2
+    if page_bytes > 1:
+        with pytest.raises(InputError, match="Allow --memory"), open_table(str(path), Reading(), (), cells=100):
+            pass

@@ -185,8 +185,9 @@ def _first_lines(file: Stored, offset: int, most: int, most_bytes: int) -> list[
 
 
 def _has_row_names(header: Row, body: Sequence[Row], lines: Sequence[str], separator: str) -> bool:
-    """R's write.table opens each row with its number, which it quotes as it does no other, and gives it no header."""
-    numbered = re.compile(rf'"[0-9]+"(?=.*?{re.escape(separator)}-?[0-9])')
+    """R's write.table opens each row with its name, which it quotes even if it is a number, and gives no header."""
+    name = "[0-9]+" if separator == "," else '[^"]+'  # An unquoted decimal comma adds a cell too.
+    numbered = re.compile(rf'"{name}"(?=.*?{re.escape(separator)}-?[0-9])')
     return (
         len({row.cells[0] for row in body}) == len(body) > 1
         and lines[header.last_line].startswith('"')

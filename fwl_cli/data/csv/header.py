@@ -53,8 +53,8 @@ def find_header(separator: str, rows: Sequence[Row], names: set[str]) -> Header:
         adjoins = rows[start].last_line - row.last_line <= start - index
         is_distinct = len(set(row.cells)) == len(row.cells)
         is_exact = len(row.cells) == body.width
-        is_name = not (row.is_remark or row.cells[0].endswith(":"))
-        return named, 2 * is_wide, fits(row), is_name, is_exact, adjoins, is_distinct
+        is_name = not (row.is_remark or row.cells[0].startswith("<") or row.cells[0].endswith(":"))
+        return named, 2 * is_wide, fits(row), is_name, index < start, is_exact, adjoins, is_distinct
 
     index = max(range(len(rows)), key=merit)
     even = sum(len(row.cells) == body.width for row in rows)
@@ -74,23 +74,38 @@ def _first_data(rows: Sequence[Row], body: Body) -> int | None:
 
 def _is_data(row: Row, body: Body) -> bool:
     """Whether its numbers are like those under it, as the years of a wide table and pandas' 0, 1, 2 are not."""
-    if not body.could_hold(row):
+    others = [other for other in body.rows if other is not row]
+    if not body.could_hold(row) or (not row.cells[0] and all(row.cells[1:]) and all(one.cells[0] for one in others)):
         return False
     columns = [at for at in body.numeric if is_number(row.cells[at])]
-    if not all(re.fullmatch("[0-9]{1,15}", row.cells[at]) for at in columns):
+    if None in (values := [_value(row.cells[at]) for at in columns]):
         return True
-    values = [int(row.cells[at]) for at in columns]
-    steps = {after - before for before, after in pairwise(values)}
-    are_years = steps and all(1800 <= value <= 2100 for value in values) and (min(steps) > 0 or max(steps) < 0)
-    others = [other for other in body.rows if other is not row]
-    if steps == {1} and len(values) > 3 and values[0] < 2:
-        return False
-    alike = sum(_is_like(row.cells[at], [other.cells[at] for other in others], bool(are_years)) for at in columns)
-    return alike == len(columns) if are_years or steps == {1} else 2 * alike >= len(columns)
+    is_whole = all(re.fullmatch("[0-9]{1,15}", row.cells[at]) for at in columns)
+    if len(columns) > 3 and ((is_whole and values[0] in (0, 1)) or len(columns) > 7) and _is_ordered(row, columns):
+        return 2 * sum(_is_ordered(other, columns) for other in others) > len(others)
+    if not is_whole:
+        return True
+    is_series = _is_ordered(row, columns)
+    alike = sum(_is_like(int(row.cells[at]), [one.cells[at] for one in others], is_series) for at in columns)
+    return alike == len(columns) if is_series else 2 * alike >= len(columns)
 
 
-def _is_like(whole: str, cells: Sequence[str], is_year: bool) -> bool:
-    wholes = [int(cell) for cell in cells if re.fullmatch("-?[0-9]{1,15}", cell)]
-    if is_year:
-        return bool(wholes) and all(1800 <= value <= 2100 for value in wholes)
-    return bool(wholes) and min(0, 3 * min(wholes)) <= int(whole) <= 3 * max(map(abs, wholes)) + 3
+def _value(cell: str) -> float | None:
+    try:
+        return float(cell)
+    except ValueError:
+        return None
+
+
+def _is_ordered(row: Row, columns: Sequence[int]) -> bool:
+    values = [_value(row.cells[at]) or 0 for at in columns]
+    return all(a < b for a, b in pairwise(values)) or all(a > b > 1800 for a, b in pairwise(values))
+
+
+def _is_like(whole: int, cells: Sequence[str], is_series: bool) -> bool:
+    """A number in a rising series may be a name, unless the column has more of its kind."""
+    cells = [cell for cell in cells if not is_series or re.fullmatch(r"-?[0-9]+", cell)]
+    values = [value for cell in cells if (value := _value(cell)) is not None]
+    if is_series and 1800 <= whole <= 2100:
+        return bool(values) and all(1800 <= value <= 2100 for value in values)
+    return whole <= 3 * max(map(abs, values)) + 3 if values else not is_series

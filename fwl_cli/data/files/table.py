@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from fwl_cli.data.csv.delimited import open_delimited
 from fwl_cli.data.csv.encoding import Text, as_utf8
-from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, rows_of
+from fwl_cli.data.csv.header import name_key
+from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, open_parquet, rows_of
 from fwl_cli.data.files.inputs import find_files
 from fwl_cli.data.files.lines import Lines, parse_lines
 from fwl_cli.data.files.rows.observations import observations
@@ -46,6 +47,7 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
             sheets = [_open(one, reading, wanted, spool, cells) for one, _ in stored]
         for sheet in sheets:
             _check(sheet, reading)
+            _refuse_garbled_names(sheet, wanted)
         if lines is None:
             sheets = observations(sheets, reading, wanted)
         else:
@@ -53,15 +55,7 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
             if not any(sheet.pieces for sheet in sheets):
                 raise InputError(f"--lines {reading.lines} names no row of {file}. Give lines that hold data.")
         files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, stored, strict=True)]
-        notes += _notes(sheets)
-        try:
-            yield Stack(sheets[0].name if file in found else file, files, reading, notes)
-        except InputError as error:
-            # A name or a level that is not found may be there in another encoding.
-            guessed = next((note.message for note in notes if note.code == "encoding"), None)
-            if guessed and not str(error).isascii():
-                raise InputError(f"{error} {guessed}") from error
-            raise
+        yield Stack(sheets[0].name if file in found else file, files, reading, [*notes, *_notes(sheets)])
 
 
 def _notes(sheets: Sequence[Sheet]) -> Iterator[Caution]:
@@ -76,7 +70,7 @@ def _notes(sheets: Sequence[Sheet]) -> Iterator[Caution]:
 def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
     start = file.read(0, 32)
     if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
-        return open_columnar(file, "Parquet", cells)
+        return open_parquet(file, cells, spool)
     if start.startswith(b"ARROW1\0"):
         return open_columnar(file, "Arrow")
     if start.startswith(b"\xff\xff\xff\xff"):
@@ -104,6 +98,16 @@ def _open_text(text: Text, reading: Reading, wanted: Collection[str], spool: Spo
         file = array_as_lines(text.file, spool) if json[1] else text.file
         return replace(open_json_lines(file, parse_lines(reading.lines) or Lines()), notes=text.notes)
     return open_delimited(text, reading, wanted, spool, cells)
+
+
+def _refuse_garbled_names(sheet: Sheet, wanted: Collection[str]) -> None:
+    """A few accents fit many encodings, so the user's name may be there in other letters."""
+    for note in (note for note in sheet.notes if note.code == "encoding"):
+        garbled = {column.encode("ascii", "ignore"): column for column in sheet.columns if not column.isascii()}
+        known = set(map(name_key, sheet.columns))
+        for name in sorted(name for name in wanted if not (name.isascii() or name_key(name) in known)):
+            if column := garbled.get(name.encode("ascii", "ignore")):
+                raise InputError(f"There is no column {name!r}, but there is {column!r}. {note.message}")
 
 
 def _check(sheet: Sheet, reading: Reading) -> None:

@@ -1,6 +1,7 @@
 """Parquet and Arrow files, as slices of rows."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,15 +10,19 @@ from typing import Self
 
 import polars as pl
 
+from fwl_cli.data.execution.memory import part_cells
 from fwl_cli.data.files.formats.arrow_schema import categoricals, read_declared
 from fwl_cli.data.files.lines import Lines
-from fwl_cli.data.files.sheet import PART_ROWS, Hints, Sheet, Stored
+from fwl_cli.data.files.sheet import MOST_COLUMNS, PART_ROWS, Hints, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
+from fwl_cli.errors import InputError
 
 # Cutting a row group decodes its pages again, so one stays whole up to 128 MB of numbers.
 MOST_CELLS = 16_000_000
 _USUAL_CELLS = 3_000_000
 _END_ROWS = 1000
+_STORED_BYTES = 32  # that may be read at once, for each cell of a part
+_PAGE_BYTES = 3 << 20  # that a streamed column holds
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Slice:
     start: int
     rows: int
     share: float
+    together: int = MOST_COLUMNS  # columns to read at a time
 
     def head(self) -> Self:
         return self if self.rows <= 4 * _END_ROWS else replace(self, rows=_END_ROWS)
@@ -38,7 +44,8 @@ class Slice:
     def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]:
         with self.file.reading():
             rows = _scan(self.file, self.format).slice(self.start, self.rows)
-            return rows.select(pl.nth(positions)).collect().get_columns()
+            runs = (positions[at : at + self.together] for at in range(0, len(positions), self.together))
+            return [column for run in runs for column in rows.select(pl.nth(run)).collect()]
 
     def locate(self, row: int) -> str:
         return f"row {self.start + row + 1}"
@@ -51,6 +58,39 @@ def _scan(file: Stored, format: str) -> pl.LazyFrame:
     frame = scan(file.path, glob=False, hive_partitioning=False)
     frame.collect_schema()
     return frame
+
+
+def open_parquet(file: Stored, cells: int, spool: Spool) -> Sheet:
+    """Polars holds a row group's stored bytes to read any of its rows. In little memory, that takes another way."""
+    sheet, room = open_columnar(file, "Parquet", cells), _STORED_BYTES * cells
+    if file.size <= room or not sheet.rows:
+        return sheet
+    width, group_bytes = len(sheet.columns), file.size * max(_row_groups(file, "Parquet")) // sheet.rows
+    if group_bytes <= room:
+        return sheet
+    if width * _PAGE_BYTES <= 2 * room:
+        pieces = open_columnar(_in_small_groups(file, min(PART_ROWS, cells // width), spool), "Parquet", cells).pieces
+        return replace(sheet, pieces=pieces)
+    if together := room * width // group_bytes:
+        return replace(
+            sheet, pieces=[replace(one, together=together) for one in sheet.pieces if isinstance(one, Slice)]
+        )
+    least = min(group_bytes // width, width * _PAGE_BYTES // 2) // _STORED_BYTES + 1
+    megabytes = bisect_left(range(1 << 30), least, key=lambda count: part_cells(count << 20))
+    raise InputError(
+        f"{file.name} has a row group of {group_bytes >> 20:,} MB. Allow --memory {megabytes}M, "
+        "or write the file with smaller row groups."
+    )
+
+
+def _in_small_groups(file: Stored, rows: int, spool: Spool) -> Stored:
+    from arro3 import io
+
+    path = spool.new_path()
+    with failures_of(file.name, Exception):  # arro3 raises nothing narrower.
+        batches = io.read_parquet(str(file.path), batch_size=max(1, rows // 4))
+        io.write_parquet(batches, str(path), max_row_group_size=rows, compression="snappy", dictionary_enabled=False)
+    return Stored.at(path, file.name)
 
 
 def open_columnar(file: Stored, format: str, cells: int = MOST_CELLS) -> Sheet:

@@ -127,4 +127,4 @@ class Cells:
 
 
 def has_stem(texts: pl.Series) -> bool:
-    return bool(texts.str.contains_any(STEMS, ascii_case_insensitive=True).any())
+    return bool(texts.str.contains_any(list(STEMS), ascii_case_insensitive=True).any())

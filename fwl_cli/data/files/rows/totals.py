@@ -82,7 +82,7 @@ def _has_sign(cells: Cells) -> bool:
     # A rating of "average" on many rows is no reason.
     opening = _Rows([cells], [(cells, head)])
     often = Counter(label.text for label in opening.labels)
-    return opening.borne_out().any() or any(often[text] < 5 or _is_total(text) for text in found)
+    return bool(opening.borne_out().any()) or any(often[text] < 5 or _is_total(text) for text in found)
 
 
 def _may_have_label(piece: Piece) -> bool:
@@ -163,7 +163,8 @@ class _Rows:
 
     def place(self, block: int) -> tuple[Cells, Piece, int]:
         index, row = self._places[block]
-        return *self.pieces[index], int(row)
+        cells, piece = self.pieces[index]
+        return cells, piece, int(row)
 
     def _all_but(self, blocks: Ints) -> Mask:
         counted = np.ones(len(self.blocks), bool)
@@ -281,7 +282,7 @@ class _Rows:
             fact = f"holds the {'total' if is_sum[index] else 'mean'} of the other rows"
             raise self.refusal(ends[index:] if index else ends[:1], totals, fact)
         # Subtotals without a label: each sums the rows back to the one before it.
-        chain, values = [], self.values[rows]
+        chain, values = list[int](), self.values[rows]
         while self.is_single and len(values) > 2 and (run := _run_above(values)):
             chain.insert(0, rows[len(values) - 1])
             values = values[: -run - 1]
