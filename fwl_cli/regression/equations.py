@@ -12,10 +12,11 @@ from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design.blocks import Frame, Part
 from fwl_cli.regression.design.pairs import plan_pairs
+from fwl_cli.regression.design.slopes import with_slopes
 from fwl_cli.regression.design.sums import Sums, take_sums
 from fwl_cli.regression.design.terms import Design
 from fwl_cli.regression.effects.elimination import Effects
-from fwl_cli.regression.effects.parameters import FactorCount, count_factors
+from fwl_cli.regression.effects.parameters import FactorCount, count_parameters
 from fwl_cli.regression.footprint import footprint, most_pair_bytes
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.cholesky import inverse
@@ -33,8 +34,11 @@ class Equations:
             self.design = Design(model, sample)
             check_sample(self.design, self.variance)
             sizes = {factor: len(levels) for factor, levels in sample.factors.items()}
-            self.frame = Frame(self.design.expansions, model.weight_column, sizes, np.zeros(self.design.width))
-            self.factors = sorted(self.design.factors, key=lambda factor: -sizes[factor])
+            frame = Frame(self.design.expansions, model.weight_column, sizes, np.zeros(self.design.width))
+            self.frame = frame = with_slopes(frame, model, sample)
+            # Largest first, each followed by its slopes.
+            by_size = sorted(self.design.factors, key=lambda factor: -sizes[factor])
+            self.factors = [part for f in by_size for part in (f, *frame.slopes) if frame.owner(part) == f]
             self.sums = self._first_pass()
         with clock("effects"):
             self.basis: Basis = self._basis(start.basis if start else None)
@@ -51,7 +55,9 @@ class Equations:
         if not model.no_intercept:
             frame.centre[frame.built] = sample.source.first(frame.means)
         parts: list[Part] = [*self.factors, *frame.wide]
-        plans = plan_pairs(list(combinations(parts, 2)), frame, sample.rows, sample.memory, needed)
+        owners = {part: frame.owner(part) if isinstance(part, tuple) else part for part in parts}
+        crossings = [(first, second) for first, second in combinations(parts, 2) if owners[first] != owners[second]]
+        plans = plan_pairs(crossings, frame, sample.rows, sample.memory, needed)
         if sample.rows * len(frame.built) * len(parts) > SPARSE_CELLS or not all(plan.dense for plan in plans.values()):
             import scipy.sparse  # noqa: F401
         return take_sums(sample.source, frame, self.factors, plans)
@@ -59,8 +65,7 @@ class Equations:
     def _basis(self, start: Basis | None) -> Basis:
         design, sample, sums = self.design, self.sample, self.sums
         with self.clock("elimination"):
-            weights = {factor: sums.by_level[factor][:, 0].copy() for factor in self.factors}
-            effects = Effects(weights, sums.pairs, sample.memory) if weights else None
+            effects = Effects(sums.weights, sums.pairs, sample.memory) if sums.weights else None
         coarse = np.zeros(design.width, bool)
         for expansion in design.expansions if sample.coarse else ():
             coarse[expansion.columns] = len(expansion.numbers) == 1 and expansion.numbers[0] in sample.coarse
@@ -89,7 +94,8 @@ class Equations:
     @cached_property
     def factor_count(self) -> FactorCount:
         with self.clock("effects"):
-            return count_factors(self.design, self.basis.effects) if self.basis.effects else FactorCount()
+            effects = self.basis.effects
+            return count_parameters(self.design, self.frame, effects) if effects else FactorCount()
 
     @property
     def parameters(self) -> int:

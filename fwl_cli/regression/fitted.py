@@ -14,6 +14,7 @@ from fwl_cli.records.result import Failure, Fit
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.comparison import compare
 from fwl_cli.regression.design.blocks import Block, Formula, Frame
+from fwl_cli.regression.effects.levels import LevelEffects, level_effects
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.footprint import footprint, largest_footprint
 from fwl_cli.regression.inference.coefficients import Coefficients
@@ -23,10 +24,10 @@ from fwl_cli.regression.ols import WithDummies
 from fwl_cli.regression.partial import leverage
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.columns import Columns
-from fwl_cli.regression.prediction import Predictor, predictor_of, representer_of
+from fwl_cli.regression.prediction import Predictor, fitted_values, predictor_of, representer_of
 from fwl_cli.regression.residuals import Solution
 
-__all__ = ["AGREEMENT", "Columns", "Fitted", "Line", "Predictor", "Rows", "Solved", "largest_footprint"]
+__all__ = ["AGREEMENT", "Columns", "Fitted", "LevelEffects", "Line", "Predictor", "Rows", "Solved", "largest_footprint"]
 
 T = TypeVar("T")
 MOST_LEVERAGE_WORK = 2e9  # rows times the levels outside the largest factor
@@ -94,6 +95,10 @@ class Solved:
         With `everywhere` it takes the batches of `Sample.everywhere`, and gives NaN where they are not identified.
         """
         return predictor_of(self._equations, everywhere=everywhere)
+
+    def effects(self) -> list[LevelEffects]:
+        """For each absorbed factor. `Sample.factors` says what its codes stand for."""
+        return level_effects(self._equations, *fitted_values(self._equations))
 
     def representer(self, loadings: Callable[[Batch], Floats], count: int) -> Predictor:
         """For `count` sums Σ loading · prediction over `Sample.everywhere`, the v that make each equal Σ w · v · y.

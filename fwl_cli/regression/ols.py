@@ -27,17 +27,20 @@ class WithDummies:
 
     @cached_property
     def gram(self) -> Floats:
-        by_level, pairs, factors = self.sums.by_level, self.sums.pairs, self.factors
-        rows = [
-            [by_level[f], *(np.diag(by_level[f][:, 0]) if f == g else as_dense(crossed(pairs, f, g)) for g in factors)]
-            for f in factors
-        ]
+        by_level, factors = self.sums.by_level, self.factors
+
+        def block(first: Term, second: Term) -> Floats:
+            pairs = crossed(self.sums.pairs, first, second)
+            return np.diag(self.sums.weights[first] * (first == second)) if pairs is None else as_dense(pairs)
+
+        rows = [[by_level[first], *(block(first, second) for second in factors)] for first in factors]
         return np.block([[self.sums.gram, *(by_level[f].T for f in factors)], *rows]) if rows else self.sums.gram
 
     def dummies(self) -> list[int]:
         """All of the first factor's. A later factor spans the constant too, so its heaviest level is left out."""
         weights = self.gram.diagonal()
-        omitted = {at.start + int(weights[at].argmax()) for at in list(self.places.values())[1:]}
+        later = [self.places[factor] for factor in self.factors[1:] if factor not in self.frame.slopes]
+        omitted = {at.start + int(weights[at].argmax()) for at in later}
         return [column for column in range(len(self.sums.gram), len(weights)) if column not in omitted]
 
     def formula(self, weights: Floats) -> Formula:

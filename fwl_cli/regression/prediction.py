@@ -1,6 +1,6 @@
 """Fitted values, for the sample's rows or for any others, and the weight that each row has in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,10 +39,17 @@ class Predictor:
 
 
 def predictor_of(equations: Equations, *, everywhere: bool) -> Predictor:
-    basis, frame = equations.basis, _of_regressors(equations)
+    frame = _of_regressors(equations)
+    return Predictor(frame, frame.formula(*fitted_values(equations)), _doubts(equations, frame) if everywhere else None)
+
+
+def fitted_values(equations: Equations) -> tuple[Floats, Mapping[Term, Floats]]:
+    """As weights (outcomes, columns) on the centred columns, less effects (levels, outcomes)."""
+    basis, outcomes = equations.basis, list(equations.basis.roles.outcomes)
     weights, effects = basis.expand(-frisch_waugh_lovell(basis, Clock()).residuals.weights)
-    weights[:, 0] += equations.frame.centre[list(basis.roles.outcomes)]
-    return Predictor(frame, frame.formula(weights, effects), _doubts(equations, frame) if everywhere else None)
+    weights[:, 0] += equations.frame.centre[outcomes]
+    weights[:, outcomes] = 0
+    return weights, effects
 
 
 def _of_regressors(equations: Equations) -> Frame:

@@ -25,7 +25,9 @@ def check_sample(design: Design, variance: Variance) -> None:
             f"{WEIGHT_RANGE:g}. Leave out the negligible rows: "
             f"--where '{model.weight_column} > {2 * greatest / WEIGHT_RANGE:.2g}'"
         )
-    variance.refuse(sample, [len(sample.factors[factor]) for factor in design.factors])
+    variance.refuse(
+        sample, [len(sample.factors[f]) * (1 + len(model.slopes.get(term_name(f), ()))) for f in design.factors]
+    )
 
 
 class Losses:
@@ -52,7 +54,7 @@ class Losses:
         if self._constant(column):
             return f"{subject} is constant in the rows used."
         if loss.absorbed:
-            factors = ", ".join(term_name(factor) for factor in design.factors)
+            factors = ", ".join(term_name(factor) for factor in (*design.factors, *self.basis.frame.slopes))
             verb = "absorbed by the fixed effects" if design.model.absorb else "explained exactly by the controls"
             return f"{subject} is {verb} ({factors}): it has no variation within them."
         partners = ", ".join(f"'{design.names[partner]}'" for partner in loss.partners)

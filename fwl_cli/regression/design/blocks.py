@@ -1,7 +1,7 @@
 """A batch as a run of small blocks of the model's columns, and the passes over them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,7 +15,7 @@ BLOCK_CELLS = 2**19  # a block stays in the cache
 LEAST_ROWS = 512
 
 Part = Term | int
-"""Columns that are never built: a factor's dummies, or the wide expansion that starts at this column."""
+"""Columns that are never built: a factor's dummies or slopes, or the wide expansion that starts at this column."""
 
 
 def cross(left: Floats, right: Floats) -> Floats:
@@ -48,6 +48,23 @@ class Dummies:
 
 
 @dataclass(frozen=True)
+class Slope:
+    """An absorbed slope. In each level, its column is `scale` times what the earlier parts leave of the variable."""
+
+    factor: Term
+    name: str  # of the variable
+    loadings: Mapping[Term, Floats]  # (levels,), on the factor and on its earlier slopes
+    scale: Floats  # (levels,): it gives a mean square of 1, and is 0 where nothing is left
+    noise: Floats  # (levels,): a remainder up to this is rounding error
+
+    def remainder(self, block: "Block") -> Floats:
+        left: Floats = block.batch.column(self.name, block.rows)
+        for part, loadings in self.loadings.items():
+            left = left - (block.dummies(part) @ loadings[:, None])[:, 0]
+        return left
+
+
+@dataclass(frozen=True)
 class Block:
     frame: "Frame"
     batch: Batch
@@ -62,7 +79,12 @@ class Block:
         return self.batch.rows[self.rows]
 
     def dummies(self, part: Part) -> Dummies:
-        if part not in self._dummies:
+        if part in self._dummies:
+            return self._dummies[part]
+        if isinstance(part, tuple) and (slope := self.frame.slopes.get(part)):
+            own = self.dummies(slope.factor)
+            self._dummies[part] = Dummies(own.codes, own.size, slope.remainder(self) * slope.scale.take(own.codes))
+        else:
             wide = self.frame.wide[part] if isinstance(part, int) else None
             factor = part if isinstance(part, tuple) else self.frame.wide[part].factor
             times = _product(wide, self.batch, self.rows).astype(float) if wide and wide.numbers else None
@@ -82,6 +104,7 @@ class Frame:
     weights: str | None
     sizes: Mapping[Term, int]
     centre: Floats  # (columns,), subtracted so that cross-products lose no digits to an offset
+    slopes: Mapping[Term, Slope] = field(default_factory=dict)
 
     @cached_property
     def wide(self) -> Mapping[int, Expansion]:
@@ -91,6 +114,10 @@ class Frame:
     def built(self) -> Ints:
         """The columns that a block holds."""
         return np.array([0, *(column for each in self.expansions if not each.wide for column in each.columns)])
+
+    def owner(self, factor: Term) -> Term:
+        """The factor of a slope, and otherwise the factor itself."""
+        return self.slopes[factor].factor if factor in self.slopes else factor
 
     def size(self, part: Part) -> int:
         return self.sizes[self.wide[part].factor if isinstance(part, int) else part]
@@ -156,10 +183,16 @@ class Frame:
         return values
 
     def complete(self, batch: Batch) -> Mask:
-        """The rows whose levels are all known. A missing number shows in whatever is formed from it."""
+        """The rows whose levels, and the slopes that they need, are known. A missing number shows in the results."""
         known = np.ones(len(batch), bool)
-        for factor in self.sizes:
+        for factor in self.sizes.keys() - self.slopes.keys():
             known &= batch.codes[factor] != MISSING
+        places = np.flatnonzero(known)
+        for block in replace(self, expansions=()).blocks(batch.only(known)) if self.slopes else ():
+            for slope in self.slopes.values():
+                codes = block.dummies(slope.factor).codes
+                open_ended = (slope.scale[codes] == 0) & (np.abs(slope.remainder(block)) > 10 * slope.noise[codes])
+                known[places[block.rows][open_ended]] = False
         return known
 
     def total(self, source: Source, function: Callable[[Block], Totals], stage: str, least_width: int = 0) -> Totals:

@@ -19,6 +19,7 @@ class Sums:
     gram: Floats  # (columns, columns)
     by_level: Mapping[Term, Floats]  # (levels, columns)
     pairs: Mapping[Pair, Matrix]  # (levels, levels); the factor with more levels comes first
+    weights: Mapping[Term, Floats]  # (levels,): the sums of squares of the dummies
 
 
 def products(
@@ -42,7 +43,7 @@ def own_squares(totals: Totals, part: Part) -> Floats:
 
 
 def take_sums(source: Source, frame: Frame, factors: Sequence[Term], plans: Mapping[Pair, PairPlan]) -> Sums:
-    """One pass. `plans` holds every pair among the factors and the wide expansions."""
+    """One pass. `plans` holds every pair among the factors and the wide expansions, but for orthogonal ones."""
     totals = frame.total(source, partial(_of_model, [*factors, *frame.wide], plans), "cross-products")
     threads = min((plan.memory.threads for plan in plans.values() if not plan.dense), default=1)
     pairs = dict(zip(plans, in_threads(lambda p: plans[p].matrix(totals.pop(p)), list(plans), threads), strict=True))
@@ -58,18 +59,19 @@ def take_sums(source: Source, frame: Frame, factors: Sequence[Term], plans: Mapp
     built = frame.widened(totals["gram"], {first: totals["levels", first].table.T for first in frame.wide})
     gram = frame.widened(built.T, {first: with_columns(first).T for first in frame.wide})
     among_factors = {pair: matrix for pair, matrix in pairs.items() if set(pair) <= set(factors)}
-    return Sums(_finite(gram), {factor: with_columns(factor) for factor in factors}, among_factors)
+    weights = {factor: totals["levels", frame.owner(factor)].table[:, 0].copy() for factor in factors}
+    return Sums(_finite(gram), {factor: with_columns(factor) for factor in factors}, among_factors, weights)
 
 
 def sums_of(columns: Formula, source: Source, frame: Frame, factors: Sequence[Term]) -> Sums:
     """One pass over columns that are formed from the model's."""
     totals = frame.total(source, partial(_of_formed, columns, factors), "refining", len(columns))
-    return Sums(_finite(totals["gram"]), {factor: totals["levels", factor].table for factor in factors}, {})
+    return Sums(_finite(totals["gram"]), {factor: totals["levels", factor].table for factor in factors}, {}, {})
 
 
 def crossed(pairs: Mapping[Pair, Matrix], first: Part, second: Part) -> Matrix:
-    """The table of two parts, in either order."""
-    return pairs[first, second] if (first, second) in pairs else pairs[second, first].T
+    """The table of two parts, in either order; None for a factor and its own slopes, which are orthogonal."""
+    return pairs[second, first].T if (second, first) in pairs else pairs.get((first, second))
 
 
 def _of_model(parts: Sequence[Part], plans: Mapping[Pair, PairPlan], block: Block) -> Totals:

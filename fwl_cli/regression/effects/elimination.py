@@ -38,10 +38,14 @@ class Effects:
         """
         random, factors = np.random.default_rng(0), list(self.weights)
         planted = {f: random.standard_normal(len(weights)) for f, weights in self.weights.items()}
-        sums = {
-            f: np.column_stack([weights * planted[f] if g == f else self.crossed(f, g) @ planted[g] for g in factors])
-            for f, weights in self.weights.items()
-        }
+
+        def sums_of(first: Term, second: Term) -> Floats:
+            pairs = self.crossed(first, second)
+            return (
+                self.weights[first] * planted[first] * (first == second) if pairs is None else pairs @ planted[second]
+            )
+
+        sums = {first: np.column_stack([sums_of(first, second) for second in factors]) for first in factors}
         norms = np.sqrt([self.weights[f] @ planted[f] ** 2 for f in factors])
         solved = self.eliminate(sums, norms).effects(np.eye(len(factors)))
         for place, factor in enumerate(factors):
@@ -55,10 +59,10 @@ class Effects:
 
         `rough` suits columns of which only a few combinations will be formed.
         """
-        system, largest = self.system, sums[self.system.largest]
+        system, largest = self.system, {part: sums[part] for part in self.system.eliminated}
 
         def reduce(band: Band) -> tuple[Floats, Floats | float]:
-            own = largest[band.levels]
+            own = largest[band.factor][band.levels]
             means = scale_rows(own, band.inverse)
             return as_dense(product(own.T, means)), band.gather(means) if system.size else 0.0
 
@@ -75,7 +79,7 @@ class Effects:
 @dataclass
 class Elimination:
     solver: Solver
-    sums: Floats  # of the largest factor, (levels, r)
+    sums: Mapping[Term, Floats]  # of the largest factor and its slopes, (levels, r)
     by_largest: Floats  # (r, r): the part of the columns' cross-products that it accounts for
     right: Floats  # the other factors' sums, net of it, (levels, r)
     solved: Floats  # their effects
@@ -109,12 +113,16 @@ class Elimination:
         self.finish(weights)
         system, others = self.solver.system, self.solved @ weights.T
 
-        def substitute(band: Band) -> Floats:
-            sums = self.sums[band.levels] @ weights.T
-            return (sums - band.spread(others) if system.size else sums) * band.inverse
+        largest = {part: np.empty((len(system.inverse), len(weights))) for part in system.eliminated}
 
+        def substitute(band: Band) -> None:
+            own = np.matmul(self.sums[band.factor][band.levels], weights.T, out=largest[band.factor][band.levels])
+            own -= band.spread(others) if system.size else 0
+            own *= band.inverse
+
+        list(system.each(substitute))
         tables = {factor: others[place] for factor, place in zip(system.others, system.places, strict=True)}
-        return {system.largest: np.vstack(list(system.each(substitute))), **tables}
+        return largest | tables
 
 
 def components(matrix: Matrix) -> int:

@@ -1,7 +1,7 @@
 """How many parameters the factors stand for."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from fwl_cli.batch import Batch, Floats, Ints, Mask, Sample
 from fwl_cli.errors import InputError
 from fwl_cli.keys import distinct
 from fwl_cli.records.request import Model, Term, term_name
+from fwl_cli.regression.design.blocks import Frame
 from fwl_cli.regression.design.pairs import Matrix, as_dense
 from fwl_cli.regression.design.terms import Design
 from fwl_cli.regression.effects.elimination import Effects
@@ -17,6 +18,7 @@ from fwl_cli.regression.partial.cholesky import ordered_root
 
 TESTED_LEVELS = 600  # controls with up to this many levels in all are tested dummy by dummy
 MOST_TESTED_LEVELS = 3000  # and up to this many, where connected components cannot give the count
+MOST_RANKED_LEVELS = 1500  # outside the largest factor, up to which redundant slopes are found
 ABSORBED = "absorbed by the fixed effects"
 COLLINEAR = "collinear with other controls"
 
@@ -26,9 +28,23 @@ class FactorCount:
     total: int = 0  # the constant included
     absorbed: Mapping[Term, int] = field(default_factory=dict)  # beyond the constant
     dropped: Mapping[str, str] = field(default_factory=dict)  # redundant dummies of the controls, with the reason
+    slopes: Mapping[Term, int] = field(default_factory=dict)
 
 
-def count_factors(design: Design, effects: Effects) -> FactorCount:
+def count_parameters(design: Design, frame: Frame, effects: Effects) -> FactorCount:
+    """The slopes that vary within their level count, less any that the other factors make redundant."""
+    plain = effects.among(design.factors)
+    count = _count_factors(design, plain)
+    slopes = {term: int(np.count_nonzero(slope.scale)) for term, slope in frame.slopes.items()}
+    if slopes and 0 < effects.system.size <= MOST_RANKED_LEVELS:
+        # A trend for every unit adds up to one that the years' effects already hold.
+        redundant = effects.system.nullity() - plain.system.nullity()
+        for term in reversed(slopes):
+            slopes[term], redundant = max(slopes[term] - redundant, 0), max(redundant - slopes[term], 0)
+    return replace(count, total=count.total + sum(slopes.values()), slopes=slopes)
+
+
+def _count_factors(design: Design, effects: Effects) -> FactorCount:
     """Absorbed factors follow `reghdfe`'s rule. Among the controls, every independent dummy counts."""
     absorbed = [factor for factor in effects.weights if factor in design.model.absorb]
     dropped = {term_name(factor): ABSORBED for factor in design.control_factors if factor in absorbed}

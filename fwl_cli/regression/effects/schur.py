@@ -27,8 +27,9 @@ ROUNDING = 1e-13  # the share of a level's weight below which what is left of it
 
 @dataclass(frozen=True)
 class Band:
-    """A run of the largest factor's levels: the unit of work for a thread."""
+    """A run of the levels of the largest factor, or of one of its slopes: the unit of work for a thread."""
 
+    factor: Term
     levels: slice
     inverse: Floats  # (levels, 1), of their weights
     pairs: Sequence[Matrix]  # C, one block for each other factor
@@ -49,14 +50,16 @@ class Band:
 class Reduced:
     def __init__(self, weights: Mapping[Term, Floats], pairs: Mapping[Pair, Matrix], threads: int) -> None:
         """`weights` lists the factors largest first."""
-        self.largest, *self.others = weights
+        first = next(iter(weights))
+        self.eliminated = [factor for factor in weights if crossed(pairs, first, factor) is None]  # with its slopes
+        self.others = list(weights)[len(self.eliminated) :]
         self.pairs, self.threads = pairs, threads
         self.weights = np.concatenate([np.zeros(0), *(weights[factor] for factor in self.others)])
         self.size = len(self.weights)
         ends = accumulate((len(weights[factor]) for factor in self.others), initial=0)
         self.places = [slice(*bounds) for bounds in pairwise(ends)]
-        self.crossed = [pairs[self.largest, factor] for factor in self.others]
-        self.inverse = 1 / weights[self.largest][:, None]
+        self.crossed = {part: [pairs[part, factor] for factor in self.others] for part in self.eliminated}
+        self.inverse = 1 / weights[first][:, None]
         # A band's result has a row for each of the other levels, so it takes many entries for each.
         entries = len(self.inverse) + self.entries
         self.bands = self._cut(1 + min(entries // BAND_ENTRIES, 1 + entries // (64 * self.size + 1) // 2 * 2))
@@ -64,28 +67,33 @@ class Reduced:
     def _cut(self, count: int) -> list[Band]:
         """Into bands of about equal work."""
         if count == 1:
-            return [Band(slice(None), self.inverse, self.crossed, self.places)]
-        sparse = [block.indptr for block in self.crossed if not isinstance(block, np.ndarray)]
-        work = sum(sparse, np.arange(len(self.inverse) + 1) * 4)
+            return [Band(part, slice(None), self.inverse, blocks, self.places) for part, blocks in self.crossed.items()]
+        work = sum((block.indptr for block in self._sparse), np.arange(len(self.inverse) + 1) * 4)
         cuts = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1).round().astype(int))).tolist()
         return [
-            Band(cut, self.inverse[cut], [_rows(block, cut) for block in self.crossed], self.places)
+            Band(part, cut, self.inverse[cut], [_rows(block, cut) for block in blocks], self.places)
+            for part, blocks in self.crossed.items()
             for cut in map(slice, cuts, cuts[1:])
         ]
 
     @property
+    def _sparse(self) -> list[Matrix]:
+        """The sparse blocks of C for the largest factor. Its slopes' blocks have their entries in the same places."""
+        return [block for block in self.crossed[self.eliminated[0]] if not isinstance(block, np.ndarray)]
+
+    @property
     def entries(self) -> int:
         """Of C."""
-        return sum(block.size for block in self.crossed)
+        return sum(block.size for blocks in self.crossed.values() for block in blocks)
 
     @cached_property
     def products(self) -> float:
         """The multiplications that forming S takes among the sparse blocks of C."""
-        degrees = sum(np.diff(block.indptr) for block in self.crossed if not isinstance(block, np.ndarray))
-        return float(np.square(degrees, dtype=float).sum())
+        degrees = sum(np.diff(block.indptr) for block in self._sparse)
+        return float(np.square(degrees, dtype=float).sum()) * len(self.eliminated)
 
     def each(self, function: Callable[[Band], T]) -> Iterator[T]:
-        return in_threads(function, self.bands, self.threads)
+        return in_threads(function, self.bands, self.threads if self.bands[len(self.eliminated) :] else 1)
 
     def apply(self, effects: Floats) -> Floats:
         """S @ effects, without forming S."""
@@ -96,7 +104,7 @@ class Reduced:
         def pieces(task: Band | tuple[int, ...]) -> Iterable[tuple[slice, Floats]]:
             if not isinstance(task, Band):
                 block = crossed(self.pairs, *(self.others[i] for i in task))
-                return [(self.places[task[0]], product(block, effects[self.places[task[1]]]))]
+                return [] if block is None else [(self.places[task[0]], product(block, effects[self.places[task[1]]]))]
             band = replace(task, pairs=[task.pairs[i] for i in rest], places=places)
             means = band.spread(effects)
             means *= -band.inverse
@@ -105,7 +113,7 @@ class Reduced:
         result = self.weights[:, None] * effects - columns @ effects[thin]
         result[thin] -= columns.T @ (effects * ~thin[:, None]) if thin.any() else 0
         tasks = [*(self.bands if rest else ()), *permutations(range(len(self.others)), 2)]
-        for found in in_threads(pieces, tasks, self.threads if self.bands[1:] else 1):
+        for found in in_threads(pieces, tasks, self.threads if self.entries > BAND_ENTRIES else 1):
             for place, piece in found:
                 result[place] += piece
         return result
@@ -113,8 +121,9 @@ class Reduced:
     @cached_property
     def _thin(self) -> tuple[Mask, Floats]:
         """The levels of the small factors, such as years, and their columns of C' D⁻¹ C, which cost one iteration."""
-        small = [isinstance(block, np.ndarray) and block.shape[1] <= THIN_LEVELS for block in self.crossed]
-        thin = np.repeat(small, [block.shape[1] for block in self.crossed])
+        blocks = self.crossed[self.eliminated[0]]
+        small = [isinstance(block, np.ndarray) and block.shape[1] <= THIN_LEVELS for block in blocks]
+        thin = np.repeat(small, [block.shape[1] for block in blocks])
 
         def explained(band: Band) -> Floats:
             return band.gather(np.hstack(list(compress(band.pairs, small))) * band.inverse)
@@ -140,15 +149,25 @@ class Reduced:
         return own - explained
 
     @cached_property
+    def dense(self) -> Floats:
+        """S."""
+        own, explained = (np.block([list(map(as_dense, row)) for row in m]) for m in (self._own(), self._explained()))
+        matrix: Floats = own - explained
+        return matrix
+
+    @cached_property
     def root(self) -> Floats:
         """R, with R R' a generalised inverse of S."""
-        own, explained = (np.block([list(map(as_dense, row)) for row in m]) for m in (self._own(), self._explained()))
-        root, stands = ordered_root(own - explained, ROUNDING * self.weights)
+        root, stands = ordered_root(self.dense, ROUNDING * self.weights)
         return root[:, stands]
+
+    def nullity(self) -> int:
+        scale = self.weights**-0.5
+        return int((np.linalg.eigvalsh(self.dense * scale * scale[:, None]) < 1e-11).sum())
 
     def formed_entries(self) -> int:
         """An estimate of the entries of S, from a few of its rows."""
-        sparse = [block for block in self.crossed if not isinstance(block, np.ndarray)]
+        sparse = self._sparse
         estimate = 2 * self.size * (self.size - sum(block.shape[1] for block in sparse))
         for block in sparse:
             chosen = np.linspace(0, block.shape[1] - 1, min(32, block.shape[1])).astype(int)
@@ -160,13 +179,13 @@ class Reduced:
         """The blocks of A."""
 
         def block(i: int, j: int) -> Matrix:
-            if i != j:
-                return self.pairs[self.others[i], self.others[j]] if i < j else block(j, i).T
+            if (pairs := crossed(self.pairs, self.others[i], self.others[j])) is not None:
+                return pairs
             if not sparse:
-                return np.diag(self.weights[self.places[i]])
+                return np.diag(self.weights[self.places[i]] * (i == j))
             from scipy.sparse import diags_array
 
-            return diags_array(self.weights[self.places[i]])
+            return diags_array(self.weights[self.places[i]] * (i == j))
 
         return [[block(i, j) for j in range(len(self.others))] for i in range(len(self.others))]
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from fwl_cli.batch import Floats, factor_of
 from fwl_cli.records.request import Term
-from fwl_cli.regression.effects.elimination import Effects
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.columns import Columns
@@ -33,7 +32,7 @@ def shifts_by_control(equations: Equations, levers: Columns, errors: Columns) ->
         if expansion.term in shifts:
             shifts[expansion.term] += slopes[:, expansion.columns] @ weights[:, expansion.columns].T
     for factor, table in effects.items():
-        shifts[factor] -= raw @ (sums.by_level[factor].T @ table)
+        shifts[equations.frame.owner(factor)] -= raw @ (sums.by_level[factor].T @ table)
     return {tuple(group): np.sum([shifts[term] for term in group], axis=0) for group in _inseparable(equations)}
 
 
@@ -41,8 +40,8 @@ def _inseparable(equations: Equations) -> list[list[Term]]:
     """Every control and absorbed factor once, in groups that do not overlap, in the order given."""
     model = equations.design.model
     labels = {term: place for place, term in enumerate(dict.fromkeys(model.controls + model.absorb))}
-    for link in (*_by_coding(equations), *_among_factors(equations.basis.effects), *_by_dropped_columns(equations)):
-        joined = {labels[term] for term in link}
+    for link in (*_by_coding(equations), *_among_factors(equations), *_by_dropped_columns(equations)):
+        joined = {labels[equations.frame.owner(term)] for term in link}
         if len(joined) > 1:
             labels = {term: min(joined) if label in joined else label for term, label in labels.items()}
     groups: dict[int, list[Term]] = {}
@@ -52,7 +51,7 @@ def _inseparable(equations: Equations) -> list[list[Term]]:
 
 
 def _is_category(equations: Equations, term: Term) -> bool:
-    return term in equations.design.factors or factor_of(term, equations.design.sample.categories) == term
+    return term in equations.factors or factor_of(term, equations.design.sample.categories) == term
 
 
 def _by_coding(equations: Equations) -> Iterator[Sequence[Term]]:
@@ -68,9 +67,10 @@ def _by_coding(equations: Equations) -> Iterator[Sequence[Term]]:
         yield [term for term in model.controls if _is_category(equations, term)]
 
 
-def _among_factors(effects: Effects | None) -> Iterator[Sequence[Term]]:
-    if effects:
-        yield from (pair for pair in combinations(effects.weights, 2) if effects.components(*pair) > 1)
+def _among_factors(equations: Equations) -> Iterator[Sequence[Term]]:
+    if effects := equations.basis.effects:
+        plain = [factor for factor in effects.weights if factor in equations.design.factors]
+        yield from (pair for pair in combinations(plain, 2) if effects.components(*pair) > 1)
         if len(effects.weights) > 2:
             # Factors can overlap although no two do, as age, year and cohort.
             varies = {factor: np.ptp(table, axis=0) > NEGLIGIBLE for factor, table in effects.null_directions().items()}
@@ -91,7 +91,7 @@ def _by_dropped_columns(equations: Equations) -> Iterator[Sequence[Term]]:
     coefficients, effects = equations.regress(dropped)
     effect_norms = {}
     for factor, table in effects.items():
-        weights = equations.sums.by_level[factor][:, 0]
+        weights = equations.sums.weights[factor]
         centre = 0 if design.model.no_intercept else weights @ table / weights.sum()
         effect_norms[factor] = np.sqrt(weights @ (table - centre) ** 2)
     for place, column in enumerate(dropped):

@@ -8,7 +8,7 @@ import numpy as np
 from fwl_cli.batch import Floats
 from fwl_cli.keys import distinct
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.blocks import Block, Formula
+from fwl_cli.regression.design.blocks import Block, Dummies, Formula
 from fwl_cli.regression.design.pairs import Matrix
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.cholesky import inverse_root
@@ -19,20 +19,21 @@ MOST_LEVELS = 4000
 
 @dataclass(frozen=True)
 class _FactorShare:
-    largest: Term
     inverse: Floats  # (levels, 1), of the largest factor's weights
-    others: Sequence[tuple[Term, Matrix, Floats]]  # each with its pairs with the largest, and its rows of the root
+    crossed: Mapping[Term, Sequence[Matrix]]  # for it and each of its slopes, the pairs with each other factor
+    roots: Mapping[Term, Floats]  # each other factor's rows of the root
 
     def __call__(self, block: Block) -> Floats:
-        codes = block.dummies(self.largest).codes
-        share: Floats = self.inverse[codes, 0]
-        if self.others:
-            # A row's other dummies, less their means in its level of the largest factor, in orthonormal terms.
+        codes = block.dummies(next(iter(self.crossed))).codes
+        times = [block.dummies(part).times for part in self.crossed]
+        share: Floats = self.inverse[codes, 0] * sum(1 if each is None else each * each for each in times)
+        if self.roots:
+            # A row's other dummies, less what its level of the largest factor explains, in orthonormal terms.
             levels, places = distinct(codes)
-            means = sum(pairs[levels] @ root for _, pairs, root in self.others) * self.inverse[levels]
-            centred = means.take(places, axis=0)
-            for factor, _, root in self.others:
-                centred -= root.take(block.dummies(factor).codes, axis=0)
+            centred = sum(block.dummies(factor) @ root for factor, root in self.roots.items())
+            for blocks, each in zip(self.crossed.values(), times, strict=True):
+                means = sum(pairs[levels] @ root for pairs, root in zip(blocks, self.roots.values(), strict=True))
+                centred -= Dummies(places, len(levels), each) @ (means * self.inverse[levels])
             share += np.einsum("ij,ij->i", centred, centred)
         return share
 
@@ -71,10 +72,8 @@ def leverage_of(basis: Basis, *, exact: bool = True) -> Leverage:
         inverses = {factor: 1 / weights for factor, weights in basis.effects.weights.items()}
         return Leverage(orthonormal, _LargestShare(inverses), len(regressors))
     system = basis.effects.system
-    others = [
-        (f, pairs, system.root[at]) for f, pairs, at in zip(system.others, system.crossed, system.places, strict=True)
-    ]
-    return Leverage(orthonormal, _FactorShare(system.largest, system.inverse, others), len(regressors) + system.size)
+    roots = {factor: system.root[at] for factor, at in zip(system.others, system.places, strict=True)}
+    return Leverage(orthonormal, _FactorShare(system.inverse, system.crossed, roots), len(regressors) + system.size)
 
 
 def levels_to_invert(sizes: Sequence[int]) -> int:
