@@ -20,6 +20,15 @@ MISSING = -1
 """The code of a missing level."""
 
 
+class Computed(Protocol):
+    """A numeric column: an array, or something that forms only the rows that are asked for."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def __getitem__(self, rows: slice | Ints, /) -> NDArray[Any]: ...
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some rows. Dropping rows sets `kept` and copies no numeric column."""
@@ -28,7 +37,7 @@ class Batch:
     stored_rows: range | Ints  # their places among the input's data rows, from 0
     codes: Mapping[Term, Ints]  # one for each kept row; the same level has the same code in every batch
     kept: Ints | None = None
-    computed: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # one for each kept row; they hide `stored`
+    computed: Mapping[str, Computed] = field(default_factory=dict)  # one for each kept row; they hide `stored`
 
     def __len__(self) -> int:
         return len(self.stored_rows if self.kept is None else self.kept)
@@ -143,8 +152,17 @@ class Sample(ABC):
         They have this sample's codes, with MISSING for a level that it lacks, and its computed columns.
         """
 
+    @property
     @abstractmethod
-    def changed(self, compute: Callable[[Batch], Mapping[str, NDArray[Any]]]) -> "Sample":
+    def as_read(self) -> Source:
+        """The same rows as the file has them: each single column's codes are positions in its `Levels.values`."""
+
+    @abstractmethod
+    def part(self, keep: Callable[[Batch], Mask]) -> "Sample":
+        """The rows where `keep` holds, singletons too, with new codes. Its `everywhere` is this sample's rows."""
+
+    @abstractmethod
+    def changed(self, compute: Callable[[Batch], Mapping[str, Computed]]) -> "Sample":
         """With numeric columns added or replaced. `compute` can be pickled, and may be called at every pass."""
 
     @abstractmethod

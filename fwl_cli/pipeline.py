@@ -15,6 +15,7 @@ from fwl_cli.data.execution.memory import LIBRARIES, cap_of, part_cells, plan_me
 from fwl_cli.data.execution.packed import Packed
 from fwl_cli.data.execution.stream import Stream, Threads, Workers, reported
 from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.files.rows.totals import named_totals
 from fwl_cli.data.files.table import open_table
 from fwl_cli.data.sample.groups import Groups
 from fwl_cli.data.sample.pool import Pool
@@ -63,8 +64,9 @@ def run_many(requests: Sequence[Request], progress: Progress | None = None) -> l
         try:
             request = method_of(request).prepare(request, "fit")
             check_options(request, needs_treatment=True)
-            mentioned(request)
-            by_input.setdefault((request.file, request.reading, request.memory, request.scheduler), {})[i] = request
+            totals = named_totals(mentioned(request))  # A filter that names a row of totals keeps it in the table.
+            key = (request.file, request.reading, totals, request.memory, request.scheduler)
+            by_input.setdefault(key, {})[i] = request
         except FwlError as error:
             answers[i] = error
     for sharing in by_input.values():

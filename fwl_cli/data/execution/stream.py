@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from numpy.typing import NDArray
-
-from fwl_cli.batch import Batch
+from fwl_cli.batch import Batch, Computed
 from fwl_cli.data.execution.limits import cores as cores
 from fwl_cli.records.request import Progress
 
@@ -97,5 +95,5 @@ def _apply(steps: Sequence[Callable[[Any], Batch]], function: Callable[[Batch], 
     return function(item)
 
 
-def _per_row(batch: Batch) -> list[NDArray[Any]]:
+def _per_row(batch: Batch) -> list[Computed]:
     return [*batch.codes.values(), *batch.computed.values(), *([] if batch.kept is None else [batch.kept])]

@@ -23,6 +23,7 @@ class Rule:
     gaps: tuple[str, ...] = ()  # the columns to look in for missing values
     weights: str | None = None
     frequencies: str | None = None  # the column that says how many rows each row stands for
+    optional: frozenset[str] = frozenset()  # columns whose missing values drop no row
 
     def missing(self, batch: Batch, name: str) -> Mask:
         found: Mask = batch.codes[(name,)] == MISSING if (name,) in batch.codes else np.isnan(batch.column(name))
@@ -173,6 +174,9 @@ def _count(
         return int(np.count_nonzero(mask) if repeats is None else repeats[mask].sum())
 
     def piece(factor: Term, keys: Ints, counts: Ints | None) -> Piece:
+        if not rule.optional.isdisjoint(factor):
+            known = keys != MISSING
+            keys, counts = keys[known], None if counts is None else counts[known]
         return tally(keys, counts) if remote or (not factors[factor].dense and len(keys) > 2**12) else (keys, counts)
 
     passes = np.asarray(rule.keep(batch), bool) if rule.keep else np.ones(len(batch), bool)

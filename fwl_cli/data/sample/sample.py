@@ -3,12 +3,10 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fwl_cli.batch import MISSING, Batch, Ints, Levels, Mask, Sample, factor_of, factors_of
+from fwl_cli.batch import MISSING, Batch, Computed, Ints, Levels, Mask, Sample, factor_of, factors_of
 from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.sample.counts import Coder, Counts, Keys, Rule, count
@@ -26,13 +24,22 @@ NEARLY_EVERY_ROW = 0.9
 class DrawnSample(Sample):
     source: Stream
     all_rows: Stream
+    read_rows: Stream
     model: Model
 
     @property
     def everywhere(self) -> Stream:
         return self.all_rows
 
-    def changed(self, compute: Callable[[Batch], Mapping[str, NDArray[Any]]]) -> "DrawnSample":
+    @property
+    def as_read(self) -> Stream:
+        return self.read_rows
+
+    def part(self, keep: Callable[[Batch], Mask]) -> "DrawnSample":
+        whole = replace(self, all_rows=self.source, model=replace(self.model, keep_singletons=True))
+        return replace(whole.narrowed(keep, "filtered"), model=self.model)
+
+    def changed(self, compute: Callable[[Batch], Mapping[str, Computed]]) -> "DrawnSample":
         step = partial(_compute, compute)
         return replace(self, source=self.source.then(step).held(), all_rows=self.all_rows.then(step))
 
@@ -64,6 +71,7 @@ def draw_sample(
     keys = pool.keys(factors_of(model, categories))
     rule = pool.rule([*outcomes, *(name for name in model.columns[len(model.y) :] if name not in optional)])
     rule = replace(rule, weights=model.weight_column, frequencies=model.freq_weights)
+    rule = replace(rule, optional=dataset.gaps.intersection(optional))
     if pool.whole and rule == Rule() and all(len(factor) == 1 for factor in keys):
         # No row can drop out, so the dataset's counts spare a pass.
         levels = {f: (np.arange(keys[f].span), dataset.dictionaries[f[0]].counts.copy()) for f in keys}
@@ -74,6 +82,7 @@ def draw_sample(
     sample = DrawnSample(
         source=chosen.source,
         all_rows=pool.stream.then(chosen.recode),
+        read_rows=pool.stream,
         model=model,
         outcomes=outcomes,
         rows=counts.rows - chosen.singletons,
@@ -132,7 +141,7 @@ def _keep(rule: Rule, recode: Callable[[Batch], Batch], peeled: Sequence[Term], 
     return batch.only(mask)
 
 
-def _compute(compute: Callable[[Batch], Mapping[str, NDArray[Any]]], batch: Batch) -> Batch:
+def _compute(compute: Callable[[Batch], Mapping[str, Computed]], batch: Batch) -> Batch:
     return replace(batch, computed={**batch.computed, **compute(batch)})
 
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Ints
+from fwl_cli.batch import MISSING, Batch, Ints
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.keys import distinct, present
 from fwl_cli.records.request import Term
@@ -33,7 +33,7 @@ def peel_singletons(stream: Stream, absorbed: Sequence[Term], counts: Mapping[Te
         gone += len(alone)
         rows = {other: alone.astype(np.int32) if other == factor else sums[factor, other][alone] for other in counts}
         for other, codes in rows.items():
-            np.subtract.at(counts[other], codes, 1)
+            np.subtract.at(counts[other], codes[codes != MISSING], 1)  # An optional category may be missing.
             if other in absorbed and other != factor:
                 waiting.setdefault(other, []).append(codes)
                 for third in counts.keys() - {other}:
