@@ -89,3 +89,45 @@ def test_a_category_needs_its_reference():
     with pytest.raises(InputError, match="--reference 'arm=a'"):
         verdicts("coef > 0", make_result(fit))
     assert verdicts("coef > 0", make_result(fit, reference={"arm": "a"}))[0].passed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "term <> 'w' or coef > 0",
+        "'w' != term or coef > 0",
+        "outcome = 'Y' or coef < 0",
+        "term not in ('x', 'w') or coef < 0",
+        "term not like 'lead%' or coef > 0",
+        "not starts_with(term, 'lead') or coef > 0",
+        "lower(\"term\") <> 'X' or coef > 0",
+        "case when term = 'w' then coef > 0 else true end",
+        "group_year <> 1991 or coef > 0",
+        "group <> '1990' or coef > 0",
+    ],
+)
+def test_a_name_that_no_row_has_is_refused(text):
+    with pytest.raises(InputError, match="The result has"):
+        verdicts(text)
+
+
+@pytest.mark.parametrize("text", ["group_year <> 1991", "term not like 'x%' or coef < 0", "se_type <> 'term = 1'"])
+def test_what_only_looks_like_an_absent_name(text):
+    assert verdicts(text)[0].passed
+
+
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [
+        ("p > 0.05", False),
+        ("not (p < 0.05)", False),
+        ("case when p < 0.05 then false else true end", False),
+        ("case when ci_low > 0 or ci_high < 0 then 1 else 0 end = 0", False),
+        ("term_df > 0", False),
+        ("p is null", True),
+        ("coef < 0 or p < 0.05", True),
+    ],
+)
+def test_a_missing_p_passes_only_on_purpose(text, passes):
+    fit = replace(FIT, estimate={"x": replace(FIT.estimate["x"], p=None, ci_low=None, ci_high=None, df=None)})
+    assert verdicts(text, make_result(fit))[0].passed == passes

@@ -129,3 +129,67 @@ def test_one_checks_error_does_not_stop_the_rest(fwl):
     assert [check["status"] for check in whole.json["checks"]] == ["error", "error", "error", "fail", "pass"]
     assert (whole.code, totals()) == (2, [5, 1, 3]) and "error: misspelt: fwl.toml: Unknown key 'expct'" in whole.err
     assert [run(list(entries)[start:]).code for start in (2, 3, 4)] == [3, 1, 0]
+
+
+TRIAL = ["check", "trial.csv", "--y", "revenue", "--treat", "arm", "--reference", "arm=A", "--baseline", "old.json"]
+
+
+def trial(seed=0):
+    """With no effect, so that the coefficient's drift shows nothing."""
+    return pl.DataFrame({"revenue": np.random.default_rng(seed).normal(size=1800), "arm": list("ABC") * 600})
+
+
+@pytest.mark.parametrize(
+    ("damage", "rule", "options"),
+    [
+        (lambda d: d.with_columns(pl.col("revenue") * 100), "SE ratio", "--max-se-ratio 150"),
+        (lambda d: pl.concat([d, d]), "change in n", "--max-n-change 1 --max-arm-change inf"),
+        (lambda d: d.filter(pl.int_range(pl.len()) % 9 != 1), "change in arm B", "--max-arm-change 0.34"),
+    ],
+)
+def test_a_baseline_catches_damage_that_leaves_the_coefficient(fwl, damage, rule, options):
+    trial().write_csv("trial.csv")
+    assert fwl(*TRIAL, "--update-baseline").code == 0
+    trial(1).write_csv("trial.csv")
+    assert fwl(*TRIAL).code == 0
+    damage(trial(1)).write_csv("trial.csv")
+    run = fwl(*TRIAL)
+    assert run.code == 1 and any(line.startswith("FAIL") and rule in line for line in run.out.splitlines())
+    assert fwl(*TRIAL, *options.split()).code == 0
+    assert "Accepted for revenue" in fwl(*TRIAL, "--update-baseline").out
+    assert fwl(*TRIAL, "--max-change", "0").code == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [("--expect n<0", 1), ("--weights absent", 2), ("--by arm", 3), ("--where revenue>9", 3), ("--junit old.json", 2)],
+)
+def test_an_update_that_does_not_pass_keeps_the_old_baseline(fwl, options, code):
+    trial().write_csv("trial.csv")
+    fwl(*TRIAL, "--update-baseline")
+    before = Path("old.json").read_bytes()
+    assert fwl(*TRIAL, "--update-baseline", *options.split()).code == code
+    assert Path("old.json").read_bytes() == before
+
+
+def test_an_update_replaces_nothing_but_a_result(fwl):
+    trial().write_csv("trial.csv")
+    Path("old.json").write_text('{"mine": 1}')
+    assert fwl(*TRIAL, "--update-baseline").code == 2
+    assert Path("old.json").read_text() == '{"mine": 1}'
+
+
+def test_two_models_cannot_update_one_baseline(fwl):
+    shared = 'file = "penguins.csv"\ntreat = "year"\nbaseline = "b.json"\n'
+    Path("fwl.toml").write_text(shared + '[a]\ny = "body_mass_g"\n[b]\ny = "bill_depth_mm"')
+    run = fwl("check", "--config", "fwl.toml", "--update-baseline")
+    assert (run.code, "its own baseline" in run.err, Path("b.json").exists()) == (2, True, False)
+
+
+def test_data_on_the_command_line_replace_those_of_the_check_file(fwl):
+    checks = 'file = "penguins.csv"\ny = "body_mass_g"\ntreat = "flipper_length_mm"\nexpect = "n < 100"\n[a]\n[b]\n'
+    Path("fwl.toml").write_text(checks)
+    pl.read_csv("penguins.csv").head(50).write_csv("few.csv")
+    assert [fwl("check", *file, "--config", "fwl.toml").code for file in ([], ["few.csv"])] == [1, 0]
+    Path("fwl.toml").write_text(checks + 'file = "other.csv"')
+    assert "several data files" in fwl("check", "few.csv", "--config", "fwl.toml").err
