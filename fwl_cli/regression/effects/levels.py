@@ -53,8 +53,8 @@ def level_effects(equations: Equations, weights: Floats, tables: Mapping[Term, F
             found[model.absorb[0]] += found[factor][equations.design.reference_code(factor)]
     for factor in model.absorb[1:]:
         own = effects.weights[factor]
-        means = np.column_stack([np.bincount(sets[factor], own * column) for column in found[factor].T])
-        means = means / np.bincount(sets[factor], own)[:, None]
+        sums = np.column_stack([np.bincount(sets[factor], own * column) for column in found[factor].T])
+        means = sums / np.bincount(sets[factor], own)[:, None]
         found[factor] -= means[sets[factor]]
         found[model.absorb[0]] += means[sets[model.absorb[0]]]
     counts = frame.total(equations.sample.source, partial(_rows, model.absorb, bool(model.freq_weights)), "levels")
