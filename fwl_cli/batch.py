@@ -162,8 +162,11 @@ class Sample(ABC):
         """The rows where `keep` holds, singletons too, with new codes. Its `everywhere` is this sample's rows."""
 
     @abstractmethod
-    def changed(self, compute: Callable[[Batch], Mapping[str, Computed]]) -> "Sample":
-        """With numeric columns added or replaced. `compute` can be pickled, and may be called at every pass."""
+    def changed(self, compute: Callable[[Batch], Mapping[str, Computed]], copies: int = 1) -> "Sample":
+        """With numeric columns added or replaced. `compute` can be pickled, and may be called at every pass.
+
+        They are held where there is room for `copies` such samples at once.
+        """
 
     @abstractmethod
     def narrowed(self, keep: Callable[[Batch], Mask], reason: str) -> "Sample":

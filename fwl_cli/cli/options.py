@@ -39,7 +39,8 @@ _HELP = {
         "where": ("SQL", "Keep the rows where this holds. May be repeated."),
     },
     "Model": {
-        "method": ("NAME", "How the controls are taken out: ols (the default)."),
+        "method": ("NAME", "How the controls are taken out: ols (the default) or poisson."),
+        "exposure": ("COL", "For --method poisson: what the mean is proportional to, such as days open."),
         "categorical": ("COL...", "Read these columns as categories."),
         "numeric": ("COL...", "Read these columns as numbers, and keep codes such as -999."),
         "reference": ("COL=LEVEL...", "The omitted level of a category; by default the first."),

@@ -30,6 +30,7 @@ class Method:
     default_se: ClassVar[SeChoice | None] = None  # without --se and --cluster
     refused_options: ClassVar[Mapping[str, str]] = {}  # from a field of Request to the reason, and what to do
     refused_commands: ClassVar[Mapping[Command, str]] = {}  # likewise
+    without_scatter: ClassVar[str] = ""  # why `plot` draws its estimates and no rows, if so
 
     def prepare(self, request: Request, command: Command) -> Request:
         """Refuse what the method cannot do, and fill in its defaults. No file is open yet."""

@@ -186,6 +186,7 @@ class Fit:
     orthogonality: float | None = None  # the residuals' largest projection on a control or factor, over their norm
     experiment: Readout | None = None
     split_p: float | None = None
+    iterations: int | None = None  # of a Poisson fit
     did: Imputation | None = None
     negative_weight_share: float | None = None  # of the treated rows, in a two-way fit of a staggered treatment
     specification: tuple[str, ...] | None = None  # the items of --steps or --optional that were added

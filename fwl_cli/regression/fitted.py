@@ -89,6 +89,12 @@ class Solved:
     def terms(self) -> list[str]:
         return [self._equations.design.names[column] for column in self._equations.treatments]
 
+    @property
+    def dropped_controls(self) -> set[str]:
+        equations = self._equations
+        lost = equations.losses.among(equations.design.roles.controls)
+        return {*equations.factor_count.dropped, *(equations.design.names[column] for column in lost)}
+
     def predictor(self, *, everywhere: bool = False) -> Predictor:
         """The full model's fitted values, one for each of `outcomes`.
 

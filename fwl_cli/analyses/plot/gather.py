@@ -7,6 +7,7 @@ from fwl_cli.analyses.plot.charts import charts_of
 from fwl_cli.analyses.plot.levels import Treatment, treatments_of
 from fwl_cli.analyses.plot.relations import Marking, relations_of
 from fwl_cli.errors import InputError
+from fwl_cli.methods import method_of
 from fwl_cli.records.picture import Picture, Relation
 from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Fit
@@ -21,6 +22,7 @@ FOR_TERMINAL = Marking(most_points=500, density=False)
 def gather(request: Request, marking: Marking, *, estimates: bool = False, progress: Progress | None = None) -> Picture:
     """With `estimates`, no term is drawn as a scatter."""
     _check_bins(request, marking.bins, estimates)
+    estimates |= bool(method_of(request).without_scatter)
     relations: list[Relation] = []
     charted: list[tuple[Fit, Treatment]] = []
 
@@ -47,6 +49,8 @@ def gather(request: Request, marking: Marking, *, estimates: bool = False, progr
 def _check_bins(request: Request, bins: int | None, estimates: bool) -> None:
     if bins is not None and not 2 <= bins <= MOST_BINS:
         raise InputError(f"--bins is {bins}; it takes a number from 2 to {MOST_BINS:,}.")
+    if bins and (reason := method_of(request).without_scatter):
+        raise InputError(f"--method {request.method} is drawn as estimates, since {reason}. Leave --bins out.")
     if bins and (request.by or estimates):
         option = "--by" if request.by else "--estimates"
         raise InputError(f"{option} draws estimates and no rows, so --bins has nothing to bin. Leave one of them out.")

@@ -1,5 +1,6 @@
 """Values that no regression can use: infinities, undefined results of SQL, and impossible weights."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,6 +63,11 @@ def _tests(
         yield name, "negative", values, values < 0
         if model.freq_weights:
             yield name, "count", values, values > MOST_FREQUENT
+    if model.method == "poisson":
+        for name in model.y:
+            yield name, "below_zero", (values := as_array(frame[name])), values < 0
+    if name := model.exposure or "":
+        yield name, "exposure", (values := as_array(frame[name])), values <= 0
     for name, kind in ((model.freq_weights or "", "frequency"), (model.time or "", "period")):
         if name and frame[name].dtype.is_float():
             values = as_array(frame[name])
@@ -90,7 +96,24 @@ def refuse_faults(found: Sequence[Sequence[Fault]], table: Table, model: Model) 
 def _words(fault: Fault, model: Model) -> tuple[str, str]:
     name = fault.column if fault.column.isidentifier() else '"' + fault.column.replace('"', '""') + '"'
     finite = f"--where {shlex.quote(f'abs({name}) < 1e308')}"
+    logged = re.fullmatch(r"ln\s*\(([^()]*)\)", model.derive.get(fault.column, "").strip(), re.IGNORECASE)
+    if fault.kind == "undefined" and fault.value == -np.inf and logged and fault.column in model.y:
+        outcome = shlex.quote(logged[1].strip().strip('"'))
+        return (
+            "is the logarithm of zero",
+            f"Leaving zeros out biases the estimate. --method poisson --y {outcome} keeps them, and its coefficients "
+            f"read the same way. To leave them out all the same: {finite}.",
+        )
     return {
+        "below_zero": (
+            "is negative",
+            "--method poisson needs an outcome of zero or more. Use --method ols, or leave those rows out with "
+            f"--where {shlex.quote(f'{name} >= 0')}.",
+        ),
+        "exposure": (
+            "is not positive",
+            f"An exposure must be. Leave those rows out with --where {shlex.quote(f'{name} > 0')}.",
+        ),
         "infinite": ("is infinite", f"Mend the file, or leave those rows out with {finite}."),
         "undefined": (
             f"= {model.derive.get(fault.column)} is not finite",

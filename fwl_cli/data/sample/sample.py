@@ -39,9 +39,9 @@ class DrawnSample(Sample):
         whole = replace(self, all_rows=self.source, model=replace(self.model, keep_singletons=True))
         return replace(whole.narrowed(keep, "filtered"), model=self.model)
 
-    def changed(self, compute: Callable[[Batch], Mapping[str, Computed]]) -> "DrawnSample":
-        step = partial(_compute, compute)
-        return replace(self, source=self.source.then(step).held(), all_rows=self.all_rows.then(step))
+    def changed(self, compute: Callable[[Batch], Mapping[str, Computed]], copies: int = 1) -> "DrawnSample":
+        step, source = partial(_compute, compute), replace(self.source, room=self.source.room // copies)
+        return replace(self, source=source.then(step).held(), all_rows=self.all_rows.then(step))
 
     def narrowed(self, keep: Callable[[Batch], Mask], reason: str) -> "DrawnSample":
         rule = Rule(keep, frequencies=self.model.freq_weights)
@@ -152,6 +152,7 @@ def no_rows(dropped: DroppedRows, missing_by_column: Mapping[str, int]) -> NotEs
         (dropped.missing, f"have a missing value ({', '.join(f'{name}: {count:,}' for name, count in worst)})"),
         (dropped.zero_weight, "have a weight of zero"),
         (dropped.singleton, "are alone in a level of --absorb"),
+        (dropped.separated, "are zeros that an effect or control separates"),
     ]
     found = "; ".join(f"{count:,} {cause}" for count, cause in causes if count)
     return NotEstimableError(f"No rows are left: {found}." if found else "The file has a header but no rows.")

@@ -45,7 +45,7 @@ def shares(variance: Variance, block: Block, levers: Floats, *, pooled: bool) ->
     for unit in variance.units:
         if unit == ROWS:
             # A row of frequency f is f rows.
-            each = squares if variance.model.freq_weights else weighted
+            each = weighted if (repeats := variance.repeats(block)) is None else weighted / repeats
             totals[unit] = np.array([weighted.sum(axis=1), np.einsum("ij,ij->i", weighted, each)])
             if not pooled:
                 totals["heaviest"] = _Heaviest(each.max(axis=1), block.places[each.argmax(axis=1)])

@@ -34,12 +34,10 @@ class Robust(Variance):
 
     def gather(self, scores: Scores) -> Totals:
         """A frequency repeats a row, each copy with its own leverage. An analytic weight scales the row's score."""
-        block, repeated = scores.block, bool(self.model.freq_weights)
-        errors = (
-            scores.e * np.sqrt(block.weights) if repeated and block.weights is not None else block.weighted(scores.e)
-        )
+        block, repeats = scores.block, self.repeats(scores.block)
+        errors = block.weighted(scores.e if repeats is None else scores.e / np.sqrt(repeats))
         if self.needs_leverage and scores.leverage is not None:
-            room = 1 - (scores.leverage if repeated else block.weighted(scores.leverage))
+            room = 1 - block.weighted(scores.leverage if repeats is None else scores.leverage / repeats)
             power = LEVERAGE_POWERS[self.model.se_type]
             errors = errors * ((room > LEVERAGE_ONE) / np.maximum(room, LEVERAGE_ONE) ** power)
         return Totals(meat=scores.squared(errors))

@@ -9,6 +9,7 @@ import numpy as np
 from fwl_cli.batch import Floats, Sample
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Model, Term
+from fwl_cli.regression.design.blocks import Block
 from fwl_cli.regression.variance.scores import Scores
 
 ROWS: Term = ()
@@ -67,6 +68,11 @@ class Variance(ABC):
     def scored(self) -> Sequence[Term]:
         """The factors within whose levels it sums the scores."""
         return ()
+
+    def repeats(self, block: Block) -> Floats | None:
+        """How many rows each stands for. Its weight is that of them all, which in a Poisson step is not their number."""
+        name = self.model.freq_weights
+        return np.asarray(block.batch.column(name, block.rows), float) if name else None
 
     def cells(self, sizes: Mapping[Term, int], scores: int) -> int:
         """The numbers that it holds, for `scores` scores a row and factors of these `sizes`."""

@@ -60,7 +60,7 @@ def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
 def _fit_figures(model: Model, fit: Fit) -> Record:
     dropped = fit.dropped_rows
     # The filter chooses the population, so what it removes is no loss from it.
-    lost = dropped.missing + dropped.zero_weight + dropped.singleton
+    lost = dropped.missing + dropped.zero_weight + dropped.singleton + dropped.separated
     tests = [fit.tests.get(pattern) for pattern in dict.fromkeys(model.test)]
     test_figures = [value for test in tests for value in ((test.f, test.p) if test else (None, None))]
     return {

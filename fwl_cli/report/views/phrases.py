@@ -83,6 +83,7 @@ def dropped_rows(fits: Sequence[Fit]) -> str:
         "missing": f"missing {missing or 'a value'}",
         "zero_weight": "of zero weight",
         "singleton": "alone in an absorbed level",
+        "separated": "zeros that an effect or control separates",
     }
     found = [(counts[key], reason) for key, reason in reasons.items() if counts[key]]
     detail = "; ".join(reason if len(found) == 1 else f"{count:,} {reason}" for count, reason in found)

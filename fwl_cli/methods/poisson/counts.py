@@ -1,0 +1,76 @@
+"""The outcome of a Poisson fit as the user has it, and its sums."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fwl_cli.batch import Batch, Floats, Sample, label
+from fwl_cli.level_sums import LevelSums, Totals
+from fwl_cli.records.request import Model, Term
+from fwl_cli.records.result import Arm
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Reads a batch. It holds no data, so it can travel to a worker."""
+
+    outcome: str
+    exposure: str | None
+    weights: str | None
+
+    def __call__(self, batch: Batch) -> Floats:
+        return np.asarray(batch.column(self.outcome), float)
+
+    def weighted(self, batch: Batch, values: Floats) -> Floats:
+        return values * batch.column(self.weights) if self.weights else values
+
+    def exposures(self, batch: Batch) -> Floats:
+        return np.asarray(batch.column(self.exposure), float) if self.exposure else np.ones(len(batch))
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Weighted sums."""
+
+    outcome: float
+    exposure: float
+    weight: float
+    by_level: Mapping[Term, Floats]  # of the outcome, for each of the factors that were asked for
+
+
+def margins_of(counts: Counts, sample: Sample, factors: Sequence[Term]) -> Margins:
+    totals, sizes = Totals(), {factor: len(sample.factors[factor]) for factor in factors}
+    for found in sample.source.map(partial(_margins, counts, sizes), "margins"):
+        totals += found
+    outcome, exposure, weight = totals["all"].tolist()
+    return Margins(outcome, exposure, weight, {factor: totals[factor].table[:, 0] for factor in factors})
+
+
+def _margins(counts: Counts, sizes: Mapping[Term, int], batch: Batch) -> Totals:
+    y = counts.weighted(batch, counts(batch))
+    weight = batch.column(counts.weights).sum(dtype=float) if counts.weights else len(batch)
+    exposure = counts.weighted(batch, counts.exposures(batch)).sum() if counts.exposure else weight
+    totals = Totals({f: LevelSums(batch.codes[f].astype(np.intp), size, y[None]) for f, size in sizes.items()})
+    totals["all"] = np.array([y.sum(), exposure, weight])
+    return totals
+
+
+def arms_of(counts: Counts, model: Model, sample: Sample) -> dict[str, Arm]:
+    """For a treatment that is one category, or one column of 0 and 1."""
+    levels = sample.factors[model.treat[0]] if model.treat[0][0] in sample.categories else None
+    size = len(levels) if levels else 2
+    task = partial(_arm_sums, counts, model.treat[0], bool(levels), size, bool(model.freq_weights))
+    rows, weights, sums = np.sum(list(sample.source.map(task, "arms")), axis=0)
+    return {
+        label(levels.value(code)[0] if levels else code): Arm(round(rows[code]), float(sums[code] / weights[code]))
+        for code in np.flatnonzero(rows).tolist()
+    }
+
+
+def _arm_sums(counts: Counts, treatment: Term, is_category: bool, size: int, repeated: bool, batch: Batch) -> Floats:
+    codes = batch.codes[treatment] if is_category else batch.column(treatment[0]).astype(np.intp)
+    weights = counts.weighted(batch, np.ones(len(batch)))
+    columns = (weights if repeated else None, weights, weights * counts(batch))
+    return np.array([np.bincount(codes, column, size) for column in columns], float)
