@@ -161,6 +161,7 @@ DOUBTFUL = {
     "a bare total": [*ROWS, ["Total", None, 5.5, 5, 5]],
     "one between rows": [*ROWS[:20], ["Total", None, 5.5, 5, 5], *ROWS[20:], summed(ROWS, "Sum")],
     "a first row": [summed(ROWS, "Nation", "Nation"), *ROWS],
+    "one in the alphabet": [*ROWS[:40], summed(ROWS, "World"), *ROWS[40:]],
     "a last row": [*ROWS, summed(ROWS)],
     "subtotals with no label": grouped(ROWS, lambda area: (None, area)),
     "other statistics": [*ROWS, summed(ROWS, "Total"), ["Max", None, 9999.5, 39, 998]],
@@ -220,6 +221,8 @@ AROUND = {
         + "".join(BODY),
         "2 rows of words",
     ),
+    "NumPy": ("# " + as_text([[at, 1, *row[2:]] for at, row in enumerate(ROWS)], separator=" "), ""),
+    "rows commented out": (TOP + "# s0,East,1,2,3\n" + "".join(BODY), "1 line of comments"),
     "units": (TOP + ",,EUR,people,EUR\n" + "".join(BODY), "1 row of words"),
     "aligned right": ("".join("{:>6} {:>10} {:>9} {:>6} {:>5}\n".format(*row) for row in [HEADER, *ROWS]), ""),
     "aligned left, with gaps": (

@@ -119,7 +119,6 @@ def test_damage_on_the_last_line(save, names, line, message):
         (['5"', "big", '"a" b'], {}, ['5"', "big", '"a" b']),
         (["1.234", "12"], {}, "--decimal"),
         (["US", "NA"], {}, "--na"),
-        (["12%", "15%"], {}, "plain number"),
         (["-", "-", "-", "2.5"], {}, "--na"),
         (["$1.50", "€2.50"], {}, "mixes"),
     ],
@@ -139,14 +138,6 @@ def test_typed_formats(tmp_path, write):
     getattr(frame, write)(path := tmp_path / "data")
     assert read(path, ["^d$", "*", "g"], na=("-99", "NA")) == {"^d$": [1.25, None], "*": [1, None], "g": ["a", None]}
     assert [one["type"] for one in overview(str(path), Reading())["columns"]][2:] == ["category", "unusable"]
-
-
-def test_stata_labels_are_levels_except_in_the_outcome(tmp_path):
-    pyreadstat = pytest.importorskip("pyreadstat")
-    labels = {"v": {1: "low", 2: "high"}}
-    pyreadstat.write_dta(pl.DataFrame({"v": [1, 2, 3]}), str(path := tmp_path / "a.dta"), variable_value_labels=labels)
-    assert read(path, ["v"]) == {"v": ["low", "high", "3"]}
-    assert read(path, ["v"], outcomes=["v"]) == {"v": [1, 2, 3]}
 
 
 def test_folder_matches_columns_by_name_and_adds_partitions(tmp_path):

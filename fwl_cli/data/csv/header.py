@@ -34,6 +34,8 @@ def name_key(name: str) -> str:
 def find_header(separator: str, rows: Sequence[Row], names: set[str]) -> Header:
     """The first row with the most of `names`. Without them, the likeliest of the rows above the numbers."""
     body = body_of(rows, BODY_ROWS)
+    # NumPy writes its header as a comment.
+    rows = [Row(row.cells[1:], row.last_line) if row.cells[: -body.width] == ["#"] else row for row in rows]
     filled = max(sum(map(bool, row.cells)) for row in body.rows)
     start = _first_data(rows, body)
 

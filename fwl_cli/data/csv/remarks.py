@@ -28,7 +28,7 @@ def table_end(file: Stored, separator: str, body: Body, start: int, stop: int, *
     at, record = stop + 1, b""
     for line in reversed(lines if body.width > 1 else []):
         record = line + b"\n" + record
-        if record.count(b'"') % 2:
+        if record.count(b'"') % 2 and not re.fullmatch(rb'(?i)(?:notes?|sources?):[^"\n]*\d"[^"\n]*\n', record):
             continue
         is_cut, at = at > stop, at - len(record)
         rows = split_rows(re.findall("[^\n]*\n", record.decode(errors="replace")), separator, file.name)
@@ -51,8 +51,12 @@ def _is_note(row: Row, body: Body, guess: bool, is_cut: bool) -> bool | None:
     if _CLOSING.fullmatch(text):
         return True
     numbers = sum(map(is_number, filled))
-    if not (is_ragged or guess) or not any(map(is_word, text.split())):
+    if not (is_ragged or guess):
         return None
+    if not any(map(is_word, text.split())):
+        return False if len(row.cells) == 1 and not numbers else None
+    if len(filled) == 2 and re.fullmatch(r"\d\d?", row.cells[0]) and len(filled[1].split()) > 1 and body.words(row):
+        return False  # a numbered footnote
     # A row that was cut short may be one long text.
     could_open_row = 0 not in body.numeric and any(len(one.cells[0].split()) > 2 for one in body.rows)
     if not is_ragged and (body.numbers(row) or (len(filled) > 1 and not body.words(row))):
@@ -71,12 +75,14 @@ def without_comments(
 ) -> tuple[Stored, int]:
     """A copy with spaces for the lines in `spans` that open with #, so that offsets stay; and their number."""
     # Where rows open with #, as colours and ranks do, no line is a comment.
-    if 0 not in body.numeric and any(row.is_remark and (row.has_number or not body.numeric) for row in body.rows):
+    hashed = sum(row.is_remark and (row.has_number or not body.numeric) for row in body.rows)
+    if 0 not in body.numeric and 2 * hashed > len(body.rows):
         return file, 0
 
     def is_comment(line: bytes) -> bool:
         (row,) = split_rows([line.decode(errors="replace").replace("\n", "") + "\n"], separator, file.name)
-        is_unlike = 0 in body.numeric or bool(body.numeric and not row.has_number and line.startswith(b"# "))
+        is_disabled = any(row.cells[0][1:] == one.cells[0] for one in body.rows)
+        is_unlike = 0 in body.numeric or is_disabled or bool(body.numeric and re.match(rb"#+ (?!of )", line))
         return row.is_remark and (len(row.cells) != body.width or (guess and is_unlike))
 
     found = []

@@ -7,7 +7,7 @@ import polars as pl
 
 from fwl_cli.data.files.part import Member, Part, gather
 from fwl_cli.data.files.sheet import Hints, Sheet
-from fwl_cli.data.types.guess import Guess
+from fwl_cli.data.types.guess import named_reader
 from fwl_cli.data.types.reader import ColumnReader
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading
@@ -33,7 +33,7 @@ class Stack:
         self.parts = list(gather(members))
 
     def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> ColumnReader:
-        return Guess(self).reader(columns, categories=categories, outcomes=outcomes)
+        return named_reader(self, columns, categories, outcomes)
 
     def cells(self, part: Part) -> pl.DataFrame:
         positions = range(len(self.columns))

@@ -129,11 +129,3 @@ def _marks_in_file(member: Member | None, width: int) -> frozenset[str]:
     """The decimal marks that the first rows prove, in any column of numbers."""
     tallies = [_tally(cells, Marks()) for cells in _sample(member, range(width)).values()] if member else []
     return proven_marks(tally for tally in tallies if not tally.has(Shape.WORD))
-
-
-class Guess:
-    def __init__(self, table: "Stack") -> None:
-        self.table = table
-
-    def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> ColumnReader:
-        return named_reader(self.table, columns, categories, outcomes)

@@ -1,5 +1,6 @@
 """Sheets without the rows that are no observations."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -106,8 +107,10 @@ def _subheaders(cells: Cells, marks: Collection[str]) -> int:
             for at in cells.numeric
         ):
             break
-        if len({columns[at][row] for at in words}) > 1 or any('"ImportId"' in one[row] for one in columns.values()):
+        if len(words) > 1 or (words and any(re.search(r'\?$|"ImportId"', one[row]) for one in columns.values())):
             count = row + 1
+        elif words and count == row > 0:
+            count += 1
     return count
 
 

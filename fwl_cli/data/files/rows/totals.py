@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from fwl_cli.data.csv.delimited import TextPiece
+from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.lines import without
 from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label, has_stem
 from fwl_cli.data.files.rows.sums import Ints, Mask, best, match, moments, running
@@ -24,6 +25,7 @@ _SEARCHED_CELLS = 200_000
 _SINGLE_CELLS = 200_000  # Beyond these, the rows between labels are added up as they are read.
 _LONGEST_RUN = 2000  # of rows above a subtotal, where no other label marks their start
 _MOST_SEARCHES = 30
+_ASIDE = r"(?: ?\(.*\)|,? (?:of |for )?all\b.*)?"  # after a label that is still bare
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,11 @@ def find_totals(files: Sequence[Cells], wanted: Collection[str]) -> list[Total]:
     )
     if not rows.filled.any():
         return []
-    named = named_totals(wanted) if rows.labels else ()
-    is_named = np.array([label.text in named and label.column not in files[0].numeric for label in rows.labels], bool)
+    named, names, first = named_totals(wanted) if rows.labels else (), set(map(name_key, wanted)), files[0]
+    filtered = {at for at in first.texts if name_key(first.sheet.columns[at]) in names} - {*first.numeric}
+    is_named = np.array(
+        [one.text in named and one.column in {*filtered, *first.sheet.labels} for one in rows.labels], bool
+    )
     borne = rows.borne_out()
     if (doubtful := rows.doubtful(borne) & ~is_named).any():
         label = rows.labels[doubtful.argmax()]
@@ -114,7 +119,7 @@ def _run_above(values: Floats) -> int | None:
 
 
 def _is_total(text: str) -> bool:
-    return bool(re.fullmatch(rf"(?i)\W*(?:{TOTAL}|{UNSPACED})\W*", text))
+    return bool(re.fullmatch(rf"(?i)\W*(?:{TOTAL}|{UNSPACED}){_ASIDE}\W*", text))
 
 
 class _Rows:
@@ -174,7 +179,7 @@ class _Rows:
     @cached_property
     def _is_bare(self) -> Mask:
         """Total, as against Total Energies or North Total."""
-        pattern = re.compile(rf"(?i)\W*(?:{KEYWORD}|{STATISTIC})\W*")
+        pattern = re.compile(rf"(?i)\W*(?:{KEYWORD}|{STATISTIC}){_ASIDE}\W*")
         return np.array([bool(pattern.fullmatch(label.text)) for label in self.labels], bool)
 
     @cached_property
@@ -273,14 +278,18 @@ class _Rows:
         if len(rows := np.flatnonzero(counted)) <= LEAST_ROWS:
             return
         whole, last = self.blocks[counted].sum(axis=0), rows[-_LAST_ROWS:]
-        ends = np.array([rows[0], *last])
-        others = whole - np.concatenate([self.blocks[rows[:1]], self.blocks[last][::-1].cumsum(axis=0)[::-1]])
+        # World may be anywhere in the alphabet, but is the largest.
+        largest = rows[np.nan_to_num(abs(self.values[rows])).argmax(axis=0)] if self.is_single else rows[:0]
+        alone = np.array([rows[0], *np.setdiff1d(largest, [rows[0], *last])])
+        ends = np.concatenate([alone, last])
+        others = whole - np.concatenate([self.blocks[alone], self.blocks[last][::-1].cumsum(axis=0)[::-1]])
         found = match(self.values[ends], others, self.centre)
         is_sum = (found.sums > 1 - found.is_whole) & (found.chance < 1e-4)
+        is_sum[1 : len(alone)] &= (found.sums > 1)[1 : len(alone)]
         is_mean = found.is_whole & (found.means > 1) & (found.chance < 1e-7)
         for index in np.flatnonzero((is_sum | is_mean) & (others[:, 0].max(axis=1) >= LEAST_ROWS)):
             fact = f"holds the {'total' if is_sum[index] else 'mean'} of the other rows"
-            raise self.refusal(ends[index:] if index else ends[:1], totals, fact)
+            raise self.refusal(ends[index:] if index >= len(alone) else ends[[index]], totals, fact)
         # Subtotals without a label: each sums the rows back to the one before it.
         chain, values = list[int](), self.values[rows]
         while self.is_single and len(values) > 2 and (run := _run_above(values)):
