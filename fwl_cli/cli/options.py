@@ -129,10 +129,7 @@ def command(function: Function, shared: Collection[str] = (), required: Collecti
 def _own(function: Any) -> Iterator[click.Parameter]:
     for name, each in inspect.signature(function).parameters.items():
         if get_origin(each.annotation) is Annotated:
-            option = get_args(each.annotation)[1]
-            if not isinstance(option, Option):
-                option = Option(option.metavar, option.help)
-            yield _parameter(name, each.annotation, option, each.default)
+            yield _parameter(name, each.annotation, get_args(each.annotation)[1], each.default)
         elif is_dataclass(each.annotation) and each.annotation not in (Request, Reading):
             yield from _own(each.annotation)
 

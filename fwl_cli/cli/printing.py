@@ -25,7 +25,7 @@ Output = Annotated[str, Option("PATH", "Write to this file. Its ending may choos
 
 _MOST_DECIMALS = 7
 _MOST_SUBSET_COLUMNS = 16
-_ENDINGS = {".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
+_ENDINGS = {"": "table", ".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 _option = partial(Option, section="A table for a paper")
 
 
@@ -55,7 +55,9 @@ class Paper:
 
 
 def format_for(format: str | None, output: str) -> str:
-    return format or _ENDINGS.get(Path(output).suffix.lower(), "table")
+    if chosen := format or _ENDINGS.get(Path(output).suffix.lower()):
+        return chosen
+    raise InputError(f"-o {output}: end the name in .txt, .md, .tex, .json or .csv, or give --format.")
 
 
 @contextmanager

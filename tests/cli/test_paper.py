@@ -99,7 +99,8 @@ def test_brief_is_only_the_answer(fwl):
         ("--control-group sex", "TEXT=COLS"),
         ("--config models.toml", "belong in models.toml"),
         ("-o penguins.csv", "is the input"),
-        ("--weights absent -o models.toml", "absent"),
+        ("-o out.xlsx", "--format"),
+        ("--weights absent --format csv -o models.toml", "absent"),
     ],
 )
 def test_a_refusal_writes_nothing(fwl, options, mention):
