@@ -9,7 +9,7 @@ from fwl_cli.data.files.spool import BLOCK, Spool
 
 _TAIL_BYTES = 1 << 16
 _CLOSING = re.compile(
-    r"[-+=_*]{3,}|\(\d+ rows?(?: affected)?\)|\d+ rows? (?:selected\.|in set.*)|\[\d+ rows x \d+ columns\]"
+    r"[-+=_*`]{3,}|\(\d+ rows?(?: affected)?\)|\d+ rows? (?:selected\.|in set.*)|\[\d+ rows x \d+ columns\]"
 )
 _OPENING = re.compile(
     r"(?i)[#*†‡©]+ ?[^\W\d]|[#*†‡©]+ |(?:notes?|sources?|footnotes?|quelle|fuente|fonte|notas?)\b ?[:.]|"
