@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyreadstat
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -186,6 +187,31 @@ def test_the_follow_up_reads_its_columns_as_the_model_did(fwl, frame, tmp_path, 
     frame.with_columns(**columns).write_csv(source := tmp_path / "in.csv", **style)
     model = [source, *([] if "--y" in options else MODEL), *shlex.split(options)]
     command = command_in(fwl("residualize", *model, "-o", tmp_path / name))
+    assert_same_figures([fwl(*command, "--format", "json").fit], [fwl("fit", *model, "--format", "json").fit])
+
+
+def test_no_command_is_printed_where_the_output_loses_what_the_format_said(fwl, frame, tmp_path):
+    frame.with_columns(g=cycled("1", "1.0", "+1", "2", "3")).write_parquet(source := tmp_path / "in.parquet")
+    model = [source, *MODEL, "--cluster", "g"]
+    assert command_in(fwl("residualize", *model)) is None
+    command = command_in(fwl("residualize", *model, "-o", tmp_path / "out.parquet"))
+    assert fwl(*command, "--format", "json").fit["clusters"] == {"g": 5}
+    labels = {"year": dict(enumerate("abcdef"))}
+    pyreadstat.write_dta(
+        frame.select("y", "x", "c", "year"), source := tmp_path / "in.dta", variable_value_labels=labels
+    )
+    weights = ["--derive", "k = case when year = 'b' then 5 else 1 end", "--weights", "k"]
+    assert "value labels" in fwl("residualize", source, *MODEL, *weights).err
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--where \"state <> 'Total'\"", "--where \"state <> 'Total'\" --cluster state"]
+)
+def test_the_follow_up_of_a_file_with_a_total(fwl, frame, tmp_path, options):
+    rows = frame.select("state", "y", "x", "c").drop_nulls()
+    pl.concat([rows, rows.sum().with_columns(state=pl.lit("Total"))]).write_csv(source := tmp_path / "in.csv")
+    model = [source, *MODEL, *shlex.split(options)]
+    command = command_in(fwl("residualize", *model, "-o", tmp_path / "out.csv"))
     assert_same_figures([fwl(*command, "--format", "json").fit], [fwl("fit", *model, "--format", "json").fit])
 
 

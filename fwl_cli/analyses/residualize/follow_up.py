@@ -1,12 +1,13 @@
 """The fit that gives the full model's coefficients and SEs from residualized rows.
 
 Residuals are plain numbers. The other columns that it reads are the input's own cells, so it repeats every option
-that bore on them. Only their decimal mark can be lost on the way, which `Spellings` watches for.
+that bore on them. What the input's format said of them is lost on the way, so `Spellings` watches for cells that
+needed it.
 """
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -20,12 +21,18 @@ _SPELLINGS = {
     "comma": r"^[^.]*\d,\d[^.]*$",
     "point": r"\d\.\d",
     "decimal comma": r"\d,(\d{1,2}|\d{4,})\b|(^|[^\d.,])0,\d",  # and no mark of thousands
+    "dressed integer": r"^\s*(\+\d|-?\d+(\.0*)?([eE]\+?\d+|\.0*)\s*$)",  # one level with the bare one, in a text file
 }
 
 
 def carried_columns(model: Model, header: Sequence[str]) -> tuple[str, ...]:
     """The input's columns that the follow-up reads: weights, clusters and periods, or what they are derived from."""
     return tuple(name for name in _needed(model, header) if name not in model.derive)
+
+
+def derived_from(model: Model, header: Sequence[str]) -> tuple[str, ...]:
+    """The carried columns, if the follow-up reads any of them in SQL."""
+    return carried_columns(model, header) if model.derive.keys() & set(_needed(model, header)) else ()
 
 
 def _needed(model: Model, header: Sequence[str]) -> tuple[str, ...]:
@@ -39,10 +46,11 @@ def _needed(model: Model, header: Sequence[str]) -> tuple[str, ...]:
 
 
 class Spellings:
-    """The marks in those carried numbers that are written as text."""
+    """The marks in the carried columns that are written as text."""
 
-    def __init__(self, positions: Mapping[str, int], decimal: str | None) -> None:
-        self._positions, self._decimal = positions, decimal
+    def __init__(self, positions: Mapping[str, int], levels: Collection[str], decimal: str | None) -> None:
+        """`levels` only have to stay apart. The other columns may be numbers."""
+        self._positions, self._levels, self._decimal = positions, levels, decimal
         self._seen: dict[str, set[str]] = {}
 
     def watch(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -56,7 +64,10 @@ class Spellings:
     def with_commas(self) -> list[str]:
         """The columns that may have been read with a decimal comma, unlike the residuals beside them."""
         marks = {".": set(), ",": {"comma", "point"}, None: {"comma"}}[self._decimal]
-        return [name for name, seen in self._seen.items() if seen & marks]
+        return [name for name, seen in self._seen.items() if seen & marks and name not in self._levels]
+
+    def with_dressed_integers(self) -> list[str]:
+        return [name for name, seen in self._seen.items() if "dressed integer" in seen and name in self._levels]
 
     def proves_its_comma(self, name: str) -> bool:
         return "decimal comma" in self._seen[name]

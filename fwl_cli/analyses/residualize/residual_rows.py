@@ -5,8 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fwl_cli.analyses.residualize.follow_up import Spellings, carried_columns, command_line, follow_up, option_line
+from fwl_cli.analyses.residualize.follow_up import (
+    Spellings,
+    carried_columns,
+    command_line,
+    derived_from,
+    follow_up,
+    option_line,
+)
 from fwl_cli.data.execution.stream import Threads
+from fwl_cli.data.files.stack import Stack
 from fwl_cli.data.write.cells import Cells, beside
 from fwl_cli.data.write.output import check_destination, frame_format, write_frames
 from fwl_cli.errors import InputError, NotEstimableError
@@ -38,16 +46,17 @@ def write_residuals(request: Request, out: str, progress: Progress | None, *, on
         model, header, format = run.model, run.table.columns, frame_format(out)
         names = _names(run, fitted, format, only=only)
         carried = carried_columns(model, header)
-        # Levels only have to stay apart, whatever marks they hold.
         levels = {*model.categorical, *(name for term in model.cluster for name in term), model.panel or ""}
-        numbers = {name: header.index(name) for name in carried if name not in levels and not only}
-        spellings = Spellings(numbers, request.reading.decimal)
+        spellings = Spellings(
+            {name: header.index(name) for name in carried if not only}, levels, request.reading.decimal
+        )
         cells = Cells(run.table, range(0 if only else len(header)), Threads(run.memory.threads))
         cells = cells.for_parquet(levels.intersection(carried)) if format == "parquet" else cells.for_csv()
         frames = spellings.watch(beside(cells, run.dataset.sizes, fitted.residuals()))
         write_frames(frames, out, [request.file], names=[*cells.names, *names])
         written = Written(run.result([outcome]), run.dataset.size, fitted.sample.rows)
-    if obstacle := _obstacle(model, carried if only else (), spellings):
+        obstacle = _obstacle(model, carried if only else (), spellings) or _lost_types(run, spellings, format)
+    if obstacle:
         return replace(written, obstacle=obstacle)
     # With clusters, K enters only their correction, which leaves out the effects nested in them.
     removed = (fitted.cluster_parameters if model.cluster else fitted.parameters) - len(fitted.terms)
@@ -89,6 +98,18 @@ def _check_usage(request: Request, out: str) -> None:
         )
     frame_format(out)
     check_destination(out, [request.file])
+
+
+def _lost_types(run: Run, spellings: Spellings, format: str) -> str | None:
+    if not isinstance(table := run.table, Stack):
+        return None
+    for name in derived_from(run.model, table.columns):
+        if table.labels(table.columns.index(name)):
+            return f"'{name}' is written without its value labels, which --derive may use. Fit the original file"
+    is_retyped = format == "csv" and table.first[0].format != "text"
+    for name in spellings.with_dressed_integers() if is_retyped else ():
+        return f"in CSV, levels of '{name}' such as 1 and 1.0 would be one. Write Parquet with -o"
+    return None
 
 
 def _names(run: Run, fitted: Fitted, format: str, *, only: bool) -> list[str]:
