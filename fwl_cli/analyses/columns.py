@@ -1,105 +1,253 @@
-"""Every column of a file as a fit would read it. A column that a fit would refuse is listed with the reason."""
+"""Every column of a file as a fit would read it, with its statistics or the reason for refusing it."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from fwl_cli.data.execution.stream import Threads, cores
+from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
+from fwl_cli.data.execution.stream import Threads
 from fwl_cli.data.files.stack import Stack
 from fwl_cli.data.files.table import open_table
-from fwl_cli.data.types.column import stored_type
+from fwl_cli.data.spec.ambiguities import check_case, refuse_sentinels
+from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader, uses
+from fwl_cli.data.spec.names import Names
+from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
+from fwl_cli.data.types.column import Column, stored_type
+from fwl_cli.data.types.dates import looks_like_date
 from fwl_cli.data.types.guess import guess_types
-from fwl_cli.data.types.reader import ColumnReader, Evidence
 from fwl_cli.data.types.rule import Use
+from fwl_cli.data.types.sentinels import Extremes, find_extremes
+from fwl_cli.data.types.shapes import Seen
 from fwl_cli.errors import InputError
-from fwl_cli.records.request import Reading
+from fwl_cli.records.request import Allowance, Reading, Request
+from fwl_cli.records.result import Caution
 
 MOST_LEVELS = 100_000
+MOST_GROUPS = 1000
 _SHOWN_LEVELS = 10
+_FIGURES = ("n", "missing", "mean", "sd", "min", "p25", "median", "p75", "max")
+# Bytes a row: of a column that is held, and of the copies that are made while one is summarised.
+_NUMBER, _TEXT, _WORK = 9, 48, 40
+
+Entry = dict[str, Any]
 
 
-@dataclass
+def overview(file: str, reading: Reading, only: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+    """Plain data, in the layout of `fwl columns --format json`. `options` are fields of `Request`."""
+    request = Request(file, reading=reading, **options)
+    cap, wanted = cap_of(request.memory), mentioned(replace(request, controls=tuple(only)))
+    with open_table(file, reading, wanted, part_cells(cap)) as table:
+        summary = _Summary(table, request, only, plan_memory(cap, table, 0))
+        described = list(summary.entries())
+        groups = [
+            {"group": group, "rows": rows, "columns": [entries[at] for entries in described]}
+            for at, (group, rows) in enumerate(summary.groups, 1)
+        ]
+        return {
+            "schema": 1,
+            "file": table.name,
+            "rows": summary.rows,
+            "filtered": summary.filtered,
+            "notes": list(map(asdict, table.notes)),
+            "warnings": list(map(asdict, summary.cautions)),
+            "columns": [entries[0] for entries in described],
+            **({"groups": groups} if request.by else {}),
+        }
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A column in each part, before the filter."""
+
+    pieces: Sequence[pl.Series]
+    is_category: bool = False
+    is_coded: bool = False
+
+
 class _Summary:
-    missing: int = 0
-    extremes: list[Any] = field(default_factory=list)
-    levels: pl.Series | None = None
+    """Quartiles need a column whole, so the file is read for as many columns at a time as memory holds."""
 
-    def add(self, cells: pl.Series) -> None:
-        present = cells.drop_nulls().drop_nans() if cells.dtype.is_float() else cells.drop_nulls()
-        self.missing += len(cells) - len(present)
-        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-            self.extremes += [present.min(), present.max()] if len(present) else []
-        elif self.levels is None or len(self.levels) <= MOST_LEVELS:
-            self.levels = (present if self.levels is None else pl.concat([self.levels, present])).unique()
+    def __init__(self, table: Stack, request: Request, only: Sequence[str], memory: Allowance) -> None:
+        self.table, self.memory, self.threads = table, memory, Threads(memory.threads)
+        names = Names(table.columns, table.name)
+        self.numeric = names.columns(request.numeric, "--numeric")
+        self.categorical = names.columns(request.categorical, "--categorical")
+        if both := set(self.numeric) & set(self.categorical):
+            raise InputError(f"'{min(both)}' is in both --numeric and --categorical. Remove it from one.")
+        roles = assign_roles(replace(request, numeric=(), categorical=()), table.columns, table.name)
+        vouched = tuple(name for name in self.numeric if name in uses(roles) and name not in roles.model.by)
+        self.roles = replace(roles, model=replace(roles.model, numeric=vouched, categorical=self.categorical))
+        chosen = [table.columns.index(name) for name in names.columns(only, "--only")]
+        self.positions = chosen or range(len(table.columns))
+        self.fixed_bytes = table.estimated_rows * (_WORK + _TEXT * len(uses(roles)))
+        memory.require(self.fixed_bytes + table.estimated_rows * _NUMBER, f"A whole column of {table.name}")
+        self.rows, self.filtered, self.cautions = table.estimated_rows, 0, list[Caution]()
+        self.passes: Sequence[pl.Series | None] = [None] * len(table.parts)
+        self.groups, self.group_of_row = list[tuple[dict[str, Any], int]](), pl.Series(dtype=pl.UInt32)
+        if request.where or request.by:
+            self._choose_rows()
 
-    def describe(self, name: str) -> dict[str, Any]:
-        if self.levels is not None:
-            count, first = len(self.levels), self.levels.sort().head(_SHOWN_LEVELS)
-            levels = {"levels": count if count <= MOST_LEVELS else None, "first_levels": list(map(str, first))}
-            return _entry(name, type="category", missing=self.missing, **levels)
-        least, most = min(self.extremes, default=None), max(self.extremes, default=None)
-        if {least, most} & {float("inf"), float("-inf")}:
-            return _entry(name, problem=f"Column {name} holds an infinity. Leave its rows out with --where.")
-        if isinstance(least, bool):
-            return _entry(name, type="boolean", missing=self.missing, min=int(least), max=int(bool(most)))
-        return _entry(name, type="number", missing=self.missing, min=least, max=most)
+    def entries(self) -> Iterator[list[Entry]]:
+        """For each column, its entry for all the rows and then for each group."""
+        usable, found = self._usable()
+        for batch in self._batches(usable):
+            for position, read in self._read(batch).items():
+                try:
+                    found[position] = self._describe(self.table.columns[position], read())
+                except InputError as error:
+                    found[position] = self._refused(position, error)
+        return (found[position] for position in self.positions)
+
+    def _refused(self, position: int, error: InputError) -> list[Entry]:
+        return [_entry(self.table.columns[position], problem=str(error))] * (1 + len(self.groups))
+
+    def _choose_rows(self) -> None:
+        reader, frames = self._read_model(self.roles)
+        model, self.cautions = reader.roles.model, reader.cautions
+        if model.where:
+            self.passes = [frame[PASSES] for frame in frames]
+            self.filtered = sum(len(frame) - int(frame[PASSES].sum()) for frame in frames)
+        if model.by:
+            keys = pl.DataFrame({str(at): self._kept([f[name] for f in frames]) for at, name in enumerate(model.by)})
+            keys = keys.fill_nan(None)
+            for name, values in zip(model.by, keys, strict=True):
+                reader.inspect_levels(name, values.unique())
+            sizes = keys.drop_nulls().group_by(keys.columns).len().sort(keys.columns)
+            if len(sizes) > MOST_GROUPS:
+                raise InputError(
+                    f"--by gives {len(sizes):,} groups; the limit is {MOST_GROUPS:,}. Narrow it with --where."
+                )
+            self.groups = [(dict(zip(model.by, map(_plain, row), strict=False)), row[-1]) for row in sizes.iter_rows()]
+            self.group_of_row = keys.join(sizes.with_row_index(), keys.columns, "left", maintain_order="left")["index"]
+
+    def _read_model(self, roles: Roles) -> tuple[DerivedReader, Sequence[pl.DataFrame]]:
+        stored = stored_reader(self.table, [roles])
+        try:
+            reader = derived_reader(stored, roles)
+        except InputError:  # The guess at a type may be at fault.
+            evidence = [found for _, found in self.threads.map(stored.read, self.table.parts)]
+            reader = derived_reader(stored.settle(evidence), roles)
+        while True:
+            frames, seen = zip(*self.threads.map(reader.read, self.table.parts), strict=True)
+            if (settled := reader.settle(seen)) is reader:
+                return reader, frames
+            reader = settled
+
+    def _usable(self) -> tuple[dict[int, Use], dict[int, list[Entry]]]:
+        usable, refused, taken = {}, {}, set[str]()
+        for position in self.positions:
+            name = self.table.columns[position]
+            label = name if name and name not in taken else f"{name}#{position + 1}"
+            use = Use(label, name in self.categorical, name in self.numeric, name in self.numeric)
+            taken.add(label)
+            try:
+                stored_type(self.table.stored(position), use)
+                usable[position] = use
+            except InputError as error:
+                refused[position] = self._refused(position, error)
+        return usable, refused
+
+    def _batches(self, usable: Mapping[int, Use]) -> Iterator[dict[int, Use]]:
+        batch, held = dict[int, Use](), self.fixed_bytes
+        for column in guess_types(self.table, usable).columns if usable else ():
+            size = self.table.estimated_rows * (_TEXT if column.typed.dtype == pl.String else _NUMBER)
+            self.memory.require(self.fixed_bytes + size, f"Column {column.use.name}, whole,")
+            if batch and held + size > self.memory.free:
+                yield batch
+                batch, held = {}, self.fixed_bytes
+            batch[column.position], held = usable[column.position], held + size
+        yield from filter(None, [batch])
+
+    def _read(self, batch: Mapping[int, Use]) -> dict[int, Callable[[], _Read]]:
+        """A column that is refused does not stop the others: its own function raises."""
+        reader = guess_types(self.table, batch)
+        while True:
+            frames, evidence = zip(*self.threads.map(reader.read, self.table.parts), strict=True)
+            (rule, tallies), columns = reader.hear(evidence), list(reader.columns)
+            found: dict[int, Callable[[], _Read]] = {}
+            for at, column in enumerate(reader.columns):
+                try:
+                    columns[at] = column.settled(tallies[at], rule, self._place)
+                    pieces = [frame.to_series(at) for frame in frames]
+                    found[column.position] = partial(_Read, pieces, column.use.category, bool(column.labels))
+                except InputError as error:
+                    found[column.position] = partial(self._read_filtered, column, error)
+            if all(new is old for new, old in zip(columns, reader.columns, strict=True)):
+                self.rows = sum(map(len, frames)) - self.filtered
+                return found
+            reader = replace(reader, columns=tuple(columns))
+            del frames, found
+
+    def _read_filtered(self, column: Column, refusal: InputError) -> _Read:
+        """The filter may remove the cells that were refused."""
+        model, name = self.roles.model, column.use.name
+        if not model.where or name not in self.table.columns:
+            raise refusal
+        numeric = (*model.numeric, name) if column.use.numeric else model.numeric
+        _, frames = self._read_model(replace(self.roles, model=replace(model, controls=((name,),), numeric=numeric)))
+        return _Read([frame[name] for frame in frames], column.use.category)
+
+    def _place(self, seen: Seen) -> str:
+        return self.table.parts[seen.part].locate(seen.row)
+
+    def _kept(self, pieces: Sequence[pl.Series]) -> pl.Series:
+        pairs = zip((cells.alias("") for cells in pieces), self.passes, strict=True)
+        return pl.concat([cells if passes is None else cells.filter(passes) for cells, passes in pairs])
+
+    def _describe(self, name: str, read: _Read) -> list[Entry]:
+        cells = self._kept(read.pieces)
+        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+        is_number = (cells.dtype.is_numeric() or cells.dtype == pl.Boolean) and not read.is_category
+        if is_number and cells.dtype.is_float() and cells.is_infinite().any():
+            raise InputError(f"Column {name} holds an infinity. Leave its rows out with --where.")
+        if is_number and cells.dtype != pl.Boolean and name not in self.numeric:
+            extremes = Extremes()
+            for part, (piece, passes) in enumerate(zip(read.pieces, self.passes, strict=True)):
+                extremes.add(find_extremes(piece, passes), part)
+            refuse_sentinels(self.roles, {name: extremes}, self._place)
+        if not (is_number or read.is_coded or name in self.categorical):
+            caution = check_case(name, cells.unique())
+            self.cautions += [caution] if caution and caution not in self.cautions else []
+        describe = _numbers if is_number else _levels
+        groups = (cells.filter(self.group_of_row == at) for at in range(len(self.groups)))
+        return [_entry(name, **describe(cells)), *(_entry(name, **describe(each)) for each in groups)]
 
 
-def _entry(name: str, **known: Any) -> dict[str, Any]:
-    unknown = dict.fromkeys(("missing", "min", "max", "levels", "first_levels", "problem"))
+def _entry(name: str, **known: Any) -> Entry:
+    unknown = dict.fromkeys((*_FIGURES, "levels", "first_levels", "counts", "dates", "problem"))
     return {"name": name, "type": "unusable", **unknown, **known}
 
 
-def overview(file: str, reading: Reading) -> dict[str, Any]:
-    """Plain data, in the layout of `fwl columns --format json`."""
-    with open_table(file, reading, ()) as table:
-        uses, problems = _usable(table)
-        reader = guess_types(table, uses) if uses else None
-        rows, summaries = table.estimated_rows, dict[int, _Summary]()
-        while reader:
-            rows, summaries, evidence = _read(table, reader)
-            reader = _better(reader, evidence, problems)
-        entries = [
-            _entry(name, problem=problems[at]) if at in problems else summaries[at].describe(name)
-            for at, name in enumerate(table.columns)
-        ]
-        return {"schema": 1, "file": table.name, "rows": rows, "columns": entries}
+def _numbers(cells: pl.Series) -> Entry:
+    present = cells.drop_nulls().cast(pl.Int8) if cells.dtype == pl.Boolean else cells.drop_nulls()
+    floats = present.cast(pl.Float64).sort()
+    quartiles = {key: floats.quantile(p, "linear") for key, p in (("p25", 0.25), ("median", 0.5), ("p75", 0.75))}
+    return {
+        "type": "boolean" if cells.dtype == pl.Boolean else "number",
+        **{"n": len(present), "missing": cells.null_count(), "min": present.min(), "max": present.max()},
+        **{"mean": floats.mean(), "sd": floats.std(), **quartiles},
+    }
 
 
-def _usable(table: Stack) -> tuple[dict[int, Use], dict[int, str]]:
-    uses, problems, taken = {}, {}, set()
-    for position, name in enumerate(table.columns):
-        use = Use(name if name and name not in taken else f"{name}#{position + 1}", False, False, False)
-        taken.add(use.name)
-        try:
-            stored_type(table.stored(position), use)
-            uses[position] = use
-        except InputError as error:
-            problems[position] = str(error)
-    return uses, problems
+def _levels(cells: pl.Series) -> Entry:
+    counts = cells.drop_nulls().alias("level").value_counts()
+    levels, first = counts["level"], counts.bottom_k(_SHOWN_LEVELS, by="level").sort("level")
+    names = [str(_plain(level)) for level in first["level"]]
+    is_text = levels.dtype == pl.String and len(levels) > 0
+    are_dates = is_text and looks_like_date(levels.head(1)).all() and looks_like_date(levels).all()
+    return {
+        "type": "category",
+        **{"n": cells.count(), "missing": cells.null_count(), "first_levels": names},
+        "levels": len(levels) if len(levels) <= MOST_LEVELS else None,
+        "counts": dict(zip(names, first["count"], strict=True)) if len(levels) <= _SHOWN_LEVELS else None,
+        "dates": are_dates or levels.dtype in (pl.Date, pl.Datetime),
+    }
 
 
-def _read(table: Stack, reader: ColumnReader) -> tuple[int, dict[int, _Summary], list[Evidence]]:
-    rows, summaries, evidence = 0, {column.position: _Summary() for column in reader.columns}, []
-    for frame, found in Threads(cores()).map(reader.read, table.parts):
-        rows += frame.height
-        evidence.append(found)
-        for summary, cells in zip(summaries.values(), frame, strict=True):
-            summary.add(cells.alias(""))
-    return rows, summaries, evidence
-
-
-def _better(reader: ColumnReader, evidence: list[Evidence], problems: dict[int, str]) -> ColumnReader | None:
-    columns = list(reader.columns)
-    rule, tallies = reader.hear(evidence)
-    for index, column in enumerate(reader.columns):
-        try:
-            columns[index] = column.settled(
-                tallies[index], rule, lambda seen: evidence[seen.part].part.locate(seen.row)
-            )
-        except InputError as error:
-            problems[column.position] = str(error)
-    if any(new is not old for new, old in zip(columns, reader.columns, strict=True)):
-        return replace(reader, columns=tuple(columns))
-    return None
+def _plain(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float) else str(value)

@@ -1,5 +1,6 @@
 """Columns that can be read in two ways with different answers, so that the user must say which is meant."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from shlex import quote
 
@@ -73,8 +74,10 @@ def refuse_sentinels(roles: Roles, extremes: Mapping[str, Extremes], place: Call
             texts, rows = [found.kept[code].cell for code in codes], sum(found.codes[code] for code in codes)
             fix = na_option(name, *texts)
             if name in roles.model.derive:
-                if not any("(" in roles.model.derive.get(root, "") for root in roles.roots(name)):
-                    continue  # Plain arithmetic has no codes but those of its columns, which are checked themselves.
+                sql = " ".join(roles.model.derive.get(root, "") for root in roles.roots(name))
+                # Only a cast brings codes that were not checked in their own column, or written on purpose.
+                if not re.search(r"(?i)cast\s*\(|::", sql) or any(text.lstrip("-") in sql for text in texts):
+                    continue
                 fix = "--where " + quote(f"{as_name(name)} not in ({', '.join(texts)})")
             raise InputError(
                 f"Column {name} has {' or '.join(texts)} in {rows:,} rows, as at {place(found.kept[codes[0]])}, far "

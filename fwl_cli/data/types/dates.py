@@ -76,7 +76,9 @@ def read_dates(cells: pl.Series) -> Dates:
         offset=pl.duration(minutes=pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes)),
     )
     rows = cells.to_frame("cell").join(distinct, "cell", "left", maintain_order="left")
-    offset = rows["offset"].fill_null(strategy="zero") if distinct["offset"].drop_nulls().to_physical().ne(0).any() else None
+    offset = (
+        rows["offset"].fill_null(strategy="zero") if distinct["offset"].drop_nulls().to_physical().ne(0).any() else None
+    )
     short_years = (fields["year"].str.len_bytes() == 2).any()
     return Dates({order: rows[order] for order in ("dmy", "mdy")}, offset, short_years)
 

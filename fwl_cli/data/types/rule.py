@@ -210,4 +210,7 @@ def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) ->
     if 2 * sum(bool(re.fullmatch(pattern, word[:60])) for word in tally.words) > len(tally.words):
         raise InputError(f"Column {use.name} has {shown(odd)}, which is no plain number. Use plain numbers{category}.")
     if use.outcome:
-        raise InputError(f"Column {use.name} must hold numbers, but has {shown(odd)}.")
+        raise InputError(
+            f"Column {use.name} must hold numbers{' or dates' * use.period}, but has {shown(odd)}. Make a number of it "
+            f"""with --derive, as in "d = {use.name} = 'yes'", or "days = {use.name} - date '2020-01-01'"."""
+        )

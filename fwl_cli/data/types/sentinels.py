@@ -47,14 +47,14 @@ class Extremes:
         return sorted(code for code in far if code in self.kept) if is_telling else []
 
     def _is_far(self, code: float) -> bool:
+        if code < 0 <= self.least <= self.most:
+            return True
         if self.least >= self.most:
             return False  # With one other value, such as a price of 0 or 999, nothing shows the scale.
-        if code < 0 <= self.least:
-            return True
-        gap, largest = max(self.least - code, code - self.most), max(abs(self.least), abs(self.most))
+        gap, nearest = (self.least - code, -self.least) if code < 0 else (code - self.most, self.most)
         # 99 is too common a value to doubt unless the others are as small as the answers on a scale.
-        times = 5 if abs(code) < 100 else 2
-        return gap > times * (self.most - self.least) and (abs(code) > (times + 1) * largest or code < 0 < self.least)
+        times = 5 if abs(code) < 100 else 1.5
+        return gap > times * max(self.most - self.least, nearest)
 
 
 def find_extremes(cells: pl.Series, passes: pl.Series | None) -> Extremes:
