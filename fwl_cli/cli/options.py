@@ -23,7 +23,7 @@ Format = Annotated[
     Literal["table", "json", "csv", "markdown", "latex"], Option("NAME", "table, json, csv, markdown or latex.")
 ]
 
-ARGUMENTS = "Arguments"
+ARGUMENTS, PAPER = "Arguments", "A table for a paper"  # the first section of help, and the last
 _MAIN = "Main options (a list takes spaces, commas and globs such as 'c*')"
 _HELP = {
     ARGUMENTS: {
@@ -122,11 +122,11 @@ def command(function: Function, shared: Collection[str] = (), required: Collecti
         }
         function(**{name: build(records[name], given) if name in records else values[name] for name in signature})
 
-    params = [*common[:first], *_own(function), *common[first:]]
+    params = sorted([*common[:first], *_own(function), *common[first:]], key=lambda each: each.section == PAPER)
     return Command(function.__name__, callback=call, params=params, help=function.__doc__)
 
 
-def _own(function: Any) -> Iterator[click.Parameter]:
+def _own(function: Any) -> Iterator[Argument | Flagged]:
     for name, each in inspect.signature(function).parameters.items():
         if get_origin(each.annotation) is Annotated:
             yield _parameter(name, each.annotation, get_args(each.annotation)[1], each.default)
@@ -134,7 +134,7 @@ def _own(function: Any) -> Iterator[click.Parameter]:
             yield from _own(each.annotation)
 
 
-def _parameter(name: str, annotation: Any, option: Option, default: Any) -> click.Parameter:
+def _parameter(name: str, annotation: Any, option: Option, default: Any) -> Argument | Flagged:
     kind = value_type(annotation)
     is_list = get_origin(kind) is tuple
     kind = get_args(kind)[0] if is_list else kind

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fwl_cli.analyses.settings import Option
+from fwl_cli.cli.options import PAPER
 from fwl_cli.cli.streams import emit, rendered
 from fwl_cli.errors import InputError
 from fwl_cli.records.result import Result
@@ -26,7 +27,7 @@ Output = Annotated[str, Option("PATH", "Write to this file. Its ending may choos
 _MOST_DECIMALS = 7
 _MOST_SUBSET_COLUMNS = 16
 _ENDINGS = {"": "table", ".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
-_option = partial(Option, section="A table for a paper")
+_option = partial(Option, section=PAPER)
 
 
 @dataclass(frozen=True)

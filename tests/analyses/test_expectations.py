@@ -102,6 +102,7 @@ def test_a_category_needs_its_reference():
         "not starts_with(term, 'lead') or coef > 0",
         "lower(\"term\") <> 'X' or coef > 0",
         "case when term = 'w' then coef > 0 else true end",
+        "case term when 'x' then coef < 0 when 'w' then coef > 0 else true end",
         "group_year <> 1991 or coef > 0",
         "group <> '1990' or coef > 0",
     ],

@@ -29,7 +29,7 @@ _NAMINGS = [
     rf"(?P<subject>{_SUBJECT})\s*(?:not\s+)?in\s*\((?P<names>(?:\s*{_LITERAL}\s*,?)+)\)",
     rf"(?P<names>{_LITERAL})\s*{_EQUALS}\s*(?P<subject>{_SUBJECT})",
     rf"(?P<function>starts_with|ends_with)\(\s*(?P<subject>{_SUBJECT})\s*,\s*(?P<names>{_TEXT})",
-    rf"case\s+(?P<subject>{_SUBJECT})\s+when\s*(?P<names>{_LITERAL})",
+    rf"case\s+(?P<subject>{_SUBJECT})\s+(?P<branches>when\b(?:{_TEXT}|(?!\b(?:case|end)\b)[^'])*)",
 ]
 _MINDS_NULL = re.compile(r"\b(null|coalesce|ifnull)\b", re.IGNORECASE)
 _ANY_FIGURE = (-1e100, 0.0, 1e100)
@@ -93,7 +93,8 @@ def _refuse_absent(expectation: Expectation, frame: pl.DataFrame) -> None:
     for naming in _NAMINGS:
         for match in re.finditer(f"{naming}|{_TEXT}", expectation.sql, re.IGNORECASE):
             found = match.groupdict()
-            for name in re.findall(_LITERAL, found["names"] or ""):
+            branches = re.findall(rf"\bwhen\s*({_LITERAL})", found.get("branches") or "", re.IGNORECASE)
+            for name in branches or re.findall(_LITERAL, found.get("names") or ""):
                 subject, function = found["subject"], found.get("function")
                 sql = f"{function}({subject}, {name})" if function else f"{subject} {found.get('like') or '='} {name}"
                 columns = names_in(sql, "--expect")
