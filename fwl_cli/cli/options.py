@@ -123,7 +123,7 @@ def command(function: Function, shared: Collection[str] = (), required: Collecti
         function(**{name: build(records[name], given) if name in records else values[name] for name in signature})
 
     params = sorted([*common[:first], *_own(function), *common[first:]], key=lambda each: each.section == PAPER)
-    return Command(function.__name__, callback=call, params=params, help=function.__doc__)
+    return Command(function.__name__, callback=call, params=[*params], help=function.__doc__)
 
 
 def _own(function: Any) -> Iterator[Argument | Flagged]:

@@ -55,7 +55,7 @@ def p_value(value: float | None) -> str:
 
 
 def degrees(df: float | None) -> str:
-    return UNDEFINED if df is None else f"{df:.1f}".removesuffix(".0")
+    return UNDEFINED if df is None else f"{df:.{int(df % 1 > 0)}f}"
 
 
 def percent(level: float) -> str:

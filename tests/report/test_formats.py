@@ -52,7 +52,11 @@ def test_json_has_the_documented_shape():
     document = json.loads(to_json(result_document(result)))
     (fit,) = document["fits"]
     assert (document["schema"], document["model"]["controls"], document["failures"]) == (1, ["a:b"], [])
-    assert (fit["dropped_controls"], set(fit["joint"]), fit["first_stage"]) == (["z"], {"terms", "f", "p", "df", "thin"}, None)
+    assert (fit["dropped_controls"], set(fit["joint"]), fit["first_stage"]) == (
+        ["z"],
+        {"terms", "f", "p", "df", "thin"},
+        None,
+    )
     assert list(fit["ols"]["x"]) == ["coef", "se", "t", "p", "ci_low", "ci_high", "df"]
     assert list(fit["fwl"]["x"]) == [*fit["ols"]["x"], "naive_se", "vif", "partial_r2"]
 
