@@ -9,7 +9,7 @@ import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.level_sums import LevelSums
-from fwl_cli.records.request import Model, Term, Value
+from fwl_cli.records.request import Item, Model, Term, Value
 from fwl_cli.records.result import Failure, Fit
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.comparison import compare
@@ -26,8 +26,21 @@ from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.columns import Columns
 from fwl_cli.regression.prediction import Predictor, fitted_values, predictor_of, representer_of
 from fwl_cli.regression.residuals import Solution
+from fwl_cli.regression.subsets.choice import EntangledError, item_to_fix
 
-__all__ = ["AGREEMENT", "Columns", "Fitted", "LevelEffects", "Line", "Predictor", "Rows", "Solved", "largest_footprint"]
+__all__ = [
+    "AGREEMENT",
+    "Columns",
+    "EntangledError",
+    "Fitted",
+    "LevelEffects",
+    "Line",
+    "Predictor",
+    "Rows",
+    "Solved",
+    "item_to_fix",
+    "largest_footprint",
+]
 
 T = TypeVar("T")
 MOST_LEVERAGE_WORK = 2e9  # rows times the levels outside the largest factor
@@ -126,6 +139,16 @@ class Fitted(Solved):
     def estimate(self) -> list[Fit | Failure]:
         """A record for each outcome. Without a treatment, only the failures."""
         return list(Estimator(self._equations, self._comparison).records())
+
+    def subsets(self, fullest: Model, items: Sequence[Item], fits: Sequence[Fit]) -> list[Sequence[Fit] | None]:
+        """This model's `fits` with each subset of `items`, counting in binary; None for one that must be fitted alone.
+
+        `fullest` has all the items, and `item_to_fix` finds none among them. Raises EntangledError.
+        """
+        from fwl_cli.regression.subsets.family import Family
+        from fwl_cli.regression.subsets.records import subset_records
+
+        return subset_records(Family(self.model, fullest, items, self.sample, fits, self._comparison.solutions["fwl"]))
 
     @cached_property
     def full(self) -> Line:

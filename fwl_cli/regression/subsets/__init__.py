@@ -1,0 +1,1 @@
+"""Every subset of some controls, from the sums of one model."""
