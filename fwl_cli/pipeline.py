@@ -154,7 +154,8 @@ class _Input:
             reserve = 0
             for view in views:
                 values = {name: len(dataset.dictionaries[key]) for name, key in view.factors.items()}
-                model, categories = view.model, view.reader.categories
+                outcomes = max(Pool.of(dataset, view, 0).outcome_sets(), key=len)
+                model, categories = replace(view.model, y=outcomes), view.reader.categories
                 reserve = max(reserve, largest_footprint(model, categories, values, dataset.size, self.memory.threads))
             room = 0 if self.parts.workers.remote else max(self.memory.free - reserve - dataset.table_bytes, 0)
             # Held rows leave room for the copies that --by makes.
@@ -205,7 +206,6 @@ class Run:
 
     def __init__(self, table: Table, pool: Pool, memory: Allowance, clock: _ReadClock) -> None:
         self.table, self.dataset, self.memory = table, pool.dataset, memory
-        self.survey = self.dataset
         self.model: Model = pool.view.model
         self._method = method_of(self.model)
         shares = self._method.shares_samples(self.model)

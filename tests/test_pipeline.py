@@ -155,6 +155,7 @@ def test_the_first_fit_carries_the_read(monkeypatch):
 def test_outcomes_that_do_not_fit_together_are_read_a_few_at_a_time(outcomes_held, monkeypatch):
     frame = draw().with_columns(pl.when(pl.col("f") != k).then(pl.col("y") + k).alias(f"o{k}") for k in range(9))
     with reading(frame, held=False), pipeline.open_run(request_for("frame", y="o?", treat="x")) as opened:
+        monkeypatch.setattr("fwl_cli.data.sample.pool.NARROW_READ", 0)
         room = 2 * len(frame) * (16 + 8 * outcomes_held)
         opened._pool = replace(opened._pool, stream=replace(opened._pool.stream, room=room))
         reads = reads_of(monkeypatch)

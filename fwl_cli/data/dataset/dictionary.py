@@ -75,11 +75,11 @@ class Encoder:
             firsts = pl.Series(new).arg_unique().to_numpy()
             self._table.add(new[firsts])
             codes[unknown] = self._table.find(new)
-            self._runs.append(column.gather(unknown[firsts]))
-            # Polars gathers quickly from a few runs. Joining only those of like size keeps the copying small.
-            while len(self._runs) > 1 and len(self._runs[-2]) <= 4 * len(self._runs[-1]):
+            self._runs.append(column[unknown[firsts]])
+            # Polars gathers ten times as fast from one run. The bound keeps the copying in step with the rows.
+            while len(self._runs) > 1 and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), 16 * len(column)):
                 self._runs[-2:] = [pl.concat(self._runs[-2:], rechunk=True)]
-        if self._hashed and not pl.concat(self._runs, rechunk=False).gather(codes.view(np.uint32)).equals(column):
+        if self._hashed and not pl.concat(self._runs, rechunk=False)[codes.view(np.uint32)].equals(column):
             return None
         return codes
 

@@ -1,7 +1,8 @@
 """The rows that a model's samples are drawn from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,9 @@ from fwl_cli.data.sample.counts import Keys, Rule
 from fwl_cli.data.spec.derived import PASSES
 from fwl_cli.keys import present
 from fwl_cli.records.request import Term, Value
+
+NARROW_READ = 24 * 2**20  # bytes that a read of few columns leaves of its thread's share
+JOINED_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,9 @@ class Pool:
             yield from ((self, outcomes) for outcomes in sets)
             return
         # Half of the room is left for the samples' codes, and for the last bundle while the next is read.
-        spare = self.stream.room // 2 // max(self.size, 1) - self.row_bytes + 8 * len(self.view.model.y)
+        spare = (
+            max(self.stream.room // 2, NARROW_READ) // max(self.size, 1) - self.row_bytes + 8 * len(self.view.model.y)
+        )
         bundles: list[list[tuple[str, ...]]] = []
         for outcomes in sets:
             if not bundles or 8 * sum(map(len, (*bundles[-1], outcomes))) > spare:
@@ -76,7 +82,7 @@ class Pool:
             view = self.view.only([name for outcomes in bundle for name in outcomes])
             stream = replace(self.stream, steps=(*self.dataset.stream(view).steps, *self.stream.steps[1:]))
             if 8 * sum(map(len, bundle)) <= spare:
-                batches = list(stream.map(Batch.compact, "reading"))
+                batches = list(_joined(stream.map(Batch.compact, "reading")))
                 stream = Stream(batches, stream.workers, stream.progress, room=stream.room // 4)
             pool = replace(self, view=view, stream=stream)
             yield from ((pool, outcomes) for outcomes in bundle)
@@ -91,6 +97,18 @@ class Pool:
             for (name,), codes in found.items():
                 seen[name][codes] = True
         return {name: series.filter(seen[name][:-1]) for name, series in values.items()}
+
+
+def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """A wide file has few rows in a part, and each batch costs its Python calls at every pass of every fit."""
+    run: list[Batch] = []
+    for batch in chain(batches, [None]):
+        run += [] if batch is None else [batch]
+        if run and (batch is None or sum(map(len, run)) >= JOINED_ROWS):
+            numbers = {name: np.concatenate([one.column(name) for one in run]) for name in run[0].stored}
+            codes = {factor: np.concatenate([one.codes[factor] for one in run]) for factor in run[0].codes}
+            yield Batch(numbers, np.concatenate([one.rows for one in run]), codes)
+            run = []
 
 
 def _passes(batch: Batch) -> Mask:
