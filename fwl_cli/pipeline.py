@@ -1,5 +1,6 @@
 """The one way from a request to fits."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from itertools import chain, groupby, islice
 from time import perf_counter
 from typing import TypeVar
 
-from fwl_cli.batch import Batch
+from fwl_cli.batch import Batch, factor_of
 from fwl_cli.data.dataset.dataset import Dataset
 from fwl_cli.data.dataset.views import read_views
 from fwl_cli.data.execution.memory import LIBRARIES, cap_of, part_cells, plan_memory
@@ -30,8 +31,8 @@ from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.regression.fitted import Fitted, largest_footprint
 
 T = TypeVar("T")
-BYTES_PER_FIT = 12_000  # of a small fit's record, and of its text while that is written
-BYTES_PER_PACKED_FIT = 2_500
+BYTES_PER_FIT = 12_000  # of the record of a fit of one term, and of its text while that is written
+BYTES_PER_PACKED_FIT = 6_000
 FITS_PER_PROCESS = 500  # that repay its start
 GROUPS_PER_TASK = 100
 SMALL_GROUP = 2**13  # rows
@@ -217,20 +218,20 @@ class Run:
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
         sets = [self.model.y] if shared else self._outcome_sets
-        return self._fit_each(sets, self._pools(self._count * BYTES_PER_FIT), self._clock)
+        return self._fit_each(sets, self._pools(self._bulk * BYTES_PER_FIT), self._clock)
 
     def answer(self) -> Result:
         """The result, where only the records are wanted. Many small groups are then fitted by several processes."""
-        spare = self._pool.stream.room - self._count * BYTES_PER_FIT
+        spare = self._pool.stream.room - self._bulk * BYTES_PER_FIT
         if self._groups and spare < 0 and self._count > FITS_PER_PROCESS:
-            pools = self._pools(self._count * BYTES_PER_PACKED_FIT)
+            pools = self._pools(self._bulk * BYTES_PER_PACKED_FIT)
             return self.result(self._fit_each(self._outcome_sets, pools, self._clock), Packed)
         processes = min(self.memory.threads, self._count // FITS_PER_PROCESS, spare // (4 * LIBRARIES))
         if processes < 2 or not self._groups or self._groups.sizes.max() > SMALL_GROUP:
             return self.result(self.samples())
         from fwl_cli.data.execution.processes import in_processes
 
-        pools = self._clock.timing(map(Pool.portable, self._pools(self._count * BYTES_PER_FIT)))
+        pools = self._clock.timing(map(Pool.portable, self._pools(self._bulk * BYTES_PER_FIT)))
         tasks = ((run, self._clock.collect()) for run in iter(lambda: list(islice(pools, GROUPS_PER_TASK)), []))
         return self.result(chain.from_iterable(in_processes(self._fit_task, tasks, processes)))
 
@@ -268,6 +269,15 @@ class Run:
     def _count(self) -> int:
         """Of the fits."""
         return len(self.model.y) * (len(self._groups) if self._groups else 1)
+
+    @property
+    def _bulk(self) -> int:
+        """The size of the records, in fits of one term."""
+        model, categories = self.model, self._pool.view.reader.categories
+        shown = model.treat + model.controls * model.show_controls
+        terms = sum(math.prod(len(self.dataset.dictionaries[n]) for n in factor_of(t, categories)) for t in shown)
+        # A group has no more levels than rows.
+        return (self._count + min(self._count * terms, len(model.y) * self.dataset.size)) // 2
 
     def _pools(self, records: int) -> Iterator[Pool]:
         """`records` is the memory that the fits' records will take."""

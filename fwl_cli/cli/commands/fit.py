@@ -10,7 +10,7 @@ from fwl_cli.cli.streams import rendered
 from fwl_cli.errors import FwlError, InputError
 from fwl_cli.records.request import Request
 from fwl_cli.records.result import Result
-from fwl_cli.report.formats.json_format import models_document, result_document, to_json
+from fwl_cli.report.formats.json_format import models_document, result_json, to_json
 from fwl_cli.report.formats.rows import models_csv, to_csv
 from fwl_cli.report.layout import Line
 from fwl_cli.report.views.fits import for_paper, for_reading, in_brief
@@ -50,7 +50,9 @@ def fit(
     requests = _requests(request, config)
     with destination(output, [config or "", *(each.file for each in requests.values())]) as write:
         models = _fit(requests)
-        write(_text(models, chosen, paper, output, brief=brief))
+        is_long = chosen == "json" and not config
+        for text in result_json(models[0][1]) if is_long else [_text(models, chosen, paper, output, brief=brief)]:
+            write(text)
     is_in_full = not (brief or config or paper != Paper()) and chosen in ("table", "markdown")
     conclude_all(models, notes=not ((is_in_full and models[0][1].fits) or chosen == "json"))
 
@@ -83,7 +85,7 @@ def _fit(requests: dict[str, Request]) -> Models:
 def _text(models: Models, format: str, paper: Paper, output: str, *, brief: bool) -> str:
     is_named, first = models[0]
     if format == "json":
-        return to_json(models_document(models) if is_named else result_document(first))
+        return to_json(models_document(models))
     if format == "csv":
         return models_csv(models) if is_named else to_csv(first)
     if brief:

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -64,8 +64,23 @@ def to_json(document: Document) -> str:
     """Indented for reading; or, where the fits are many, one on each line, which Python writes far faster."""
     if len(document.get("fits", ())) <= _MOST_FITS_INDENTED:
         return _dump(document, indent=2) + "\n"
-    head = _dump({key: value for key, value in document.items() if key != "fits"})
-    return head[:-1] + ', "fits": [\n' + ",\n".join(map(_dump, document["fits"])) + "\n]}\n"
+    return "".join(_lines({key: value for key, value in document.items() if key != "fits"}, document["fits"]))
+
+
+def result_json(result: Result) -> Iterator[str]:
+    """In pieces, so that the text of many fits is never held whole."""
+    if len(result.fits) <= _MOST_FITS_INDENTED:
+        return iter([to_json(result_document(result))])
+    head = result_document(replace(result, fits=()))
+    del head["fits"]
+    return _lines(head, map(fit_document, result.fits))
+
+
+def _lines(head: Document, fits: Iterable[Document]) -> Iterator[str]:
+    yield _dump(head)[:-1] + ', "fits": ['
+    for place, fit in enumerate(fits):
+        yield ("," if place else "") + "\n" + _dump(fit)
+    yield "\n]}\n"
 
 
 def _dump(node: Any, indent: int | None = None) -> str:

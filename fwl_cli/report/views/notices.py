@@ -42,10 +42,10 @@ def note_lines(*results: Result) -> list[str]:
 
 
 def warning_lines(result: Result) -> list[str]:
-    by_code: dict[str, dict[str, list[Fit]]] = {}
-    for fit in result.fits:
+    by_code: dict[str, dict[str, list[int]]] = {}
+    for place, fit in enumerate(result.fits):
         for warning in fit.warnings:
-            by_code.setdefault(warning.code, {}).setdefault(warning.message, []).append(fit)
+            by_code.setdefault(warning.code, {}).setdefault(warning.message, []).append(place)
     lines = []
     for code, by_message in by_code.items():
         messages = list(by_message.items())
@@ -56,11 +56,12 @@ def warning_lines(result: Result) -> list[str]:
     return lines
 
 
-def _scope(result: Result, fits: list[Fit]) -> str:
+def _scope(result: Result, fits: list[int]) -> str:
+    """`fits` are places in the result."""
     if len(fits) == len(result.fits) and not result.failures:
         return ""
     others = f" and {len(fits) - 1:,} more" if len(fits) > 1 else ""
-    return f"{fit_label(result, fits[0])}{others}: "
+    return f"{fit_label(result, result.fits[fits[0]])}{others}: "
 
 
 def failure_lines(result: Result) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fwl_cli.records.result import Estimate, Fit, Result, WaldTest
 from fwl_cli.report.figures import counted, last_place, p_value, percent, share, statistic
@@ -47,7 +48,7 @@ def _heading(result: Result) -> Iterator[Line]:
         )
     )
     by_outcome: defaultdict[str, list[Fit]] = defaultdict(list)
-    for fit in fits:
+    for fit in map(_slim, fits):
         by_outcome[fit.outcome].append(fit)
     outcomes: defaultdict[str, list[str]] = defaultdict(list)
     for outcome, own in by_outcome.items():
@@ -61,7 +62,7 @@ def _heading(result: Result) -> Iterator[Line]:
 def estimates_by_fit(result: Result) -> Grid:
     model = result.model
     sections: defaultdict[tuple[bool, str, str], list[Fit]] = defaultdict(list)
-    for fit in result.fits:
+    for fit in map(_slim, result.fits):
         for term in {**fit.estimate, **fit.ols}:
             sections[term not in fit.estimate and term not in fit.fwl, fit.outcome if model.by else "", term].append(
                 fit
@@ -81,6 +82,11 @@ def estimates_by_fit(result: Result) -> Grid:
             rows.append(Row(heading + (" (control)" if is_control else ""), tone="strong"))
         rows += [Row(_label(fit), [*next(cells), f"{fit.n:,}"]) for fit in fits]
     return Grid([Row(", ".join(model.by) or "outcome", [*columns, "n"], "strong")], rows)
+
+
+def _slim(fit: Fit) -> Fit:
+    """Without what the overview does not show, since it holds every fit at once."""
+    return replace(fit, raw={}, vcov={}, timings={}, warnings=(), controls={}, treatments={})
 
 
 def _places(estimates: Sequence[Estimate], share_a_unit: bool) -> list[int]:
