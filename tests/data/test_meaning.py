@@ -230,6 +230,7 @@ def test_an_enum_keeps_its_order(save, fit):
 
 
 def test_percentages(save):
+    assert computed(save(p=["100%", "none", "some"]), "p")[:2] == ["100%", "none"]
     assert computed(save(p=["7%", "-12.5 %", "0"]), "p")[:3] == [0.07, -0.125, 0]
     with pytest.raises(InputError, match="percentages"):
         computed(save(p=["7%", "12%", "15"]), "p * 1")
@@ -326,9 +327,11 @@ def test_sql_removes_or_cleans_a_refused_cell(save, fit, row):
 
 
 def test_text_that_matches_no_cell(save, fit):
-    path = save(g=["São Paulo", "Lima", "Quito"])
+    path = save(g=["São Paulo", "Lima", "Quito"], d=["1/15/2020", "2/15/2020"])
     assert codes(fit(path, """--treat x --where "g <> 'Bogotá'" """)) == ["unmatched_text"]
     assert codes(fit(path, """--treat x --where "g <> 'Lima'" """)) == []
+    assert codes(fit(path, """--treat x --where "d <> '2020-01-16'" """)) == ["unmatched_text"]
+    assert codes(fit(path, """--treat x --where "d <> '2020-01-15'" """)) == []
     for literal in ("são paulo", "SãoPaulo", "Sao Paulo", "SÃ£o Paulo"):
         assert "but has 'São Paulo'" in fit(path, f"""--treat x --where "g not in ('Lima', '{literal}')" """).err
     assert "single quotes: 'Lima'" in fit(path, "--treat x --where 'g = Lima'").err

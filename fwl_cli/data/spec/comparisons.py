@@ -1,5 +1,7 @@
 """Compare two operands by what they stand for: dates as dates, padded numbers as numbers, labels as their codes."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from fwl_cli.data.spec.operands import Operand, Scope, is_numeral, numerals
@@ -80,23 +82,24 @@ def _with_literals(
         return left, scope.constant(times, like)
     are_dates = looks_like_date(texts, with_day=not ordering).all()
     if left.is_date or (left.is_number and are_dates):
-        return _with_dates(scope, left, like, texts)
+        return _with_dates(scope, left, like, texts, ordering)
     if left.is_number:
         return left, scope.as_number(like)
     if ordering:
         guess: Kind = "date" if are_dates else "number" if is_numeral(texts[0]) else "text"
         kind = scope.kind(left, guess)
         if kind == "date":
-            return _with_dates(scope, left, like, texts)
+            return _with_dates(scope, left, like, texts, ordering)
         if kind == guess == "number":
             return scope.as_number(left), scope.as_number(like)
     elif are_dates and _have_one_reading(texts) and scope.kind(left, "date") == "date":
         # A cell that is no date is unequal to every date.
         date = scope.as_date(left, lenient=True).expression.cast(pl.Datetime("us")).fill_null(pl.datetime(1, 1, 1))
-        dates = scope.constant(scope.read_constants(texts), like)
-        return scope.of(pl.when(left.expression.is_not_null()).then(date)), dates
+        moments, moment = scope.read_constants(texts), scope.of(pl.when(left.expression.is_not_null()).then(date))
+        scope.steps.append(Match(replace(scope.source(left), expression=moment.expression), moments))
+        return moment, scope.constant(moments, like)
     elif left.constants is None:
-        scope.steps.append(Match(scope.source(left), tuple(texts)))
+        scope.steps.append(Match(scope.source(left), texts))
     return scope.as_text(left), scope.constant(texts, like)
 
 
@@ -105,12 +108,17 @@ def _have_one_reading(texts: pl.Series) -> bool:
     return not (dmy != mdy).any() and not dmy.fill_null(mdy).has_nulls()
 
 
-def _with_dates(scope: Scope, left: Operand, like: Operand, texts: pl.Series) -> tuple[Operand, Operand]:
+def _with_dates(
+    scope: Scope, left: Operand, like: Operand, texts: pl.Series, ordering: bool
+) -> tuple[Operand, Operand]:
     instant = texts.str.contains(r":\d\d.*(?:Z|UTC|[-+]\d\d:?\d*)$").any()
     date = scope.as_date(left, instant=instant)
     if instant and getattr(date.dtype, "time_zone", None):
         date = _timestamp(scope, date, "UTC")
-    return _timestamp(scope, date, None), scope.constant(scope.read_constants(texts, instant), like)
+    moments, moment = scope.read_constants(texts, instant), _timestamp(scope, date, None)
+    if not ordering and left.constants is None:
+        scope.steps.append(Match(replace(scope.source(left), expression=moment.expression), moments))
+    return moment, scope.constant(moments, like)
 
 
 def _with_labels(
@@ -126,7 +134,7 @@ def _with_labels(
     found = [code_of(text) for text in texts]
     if not ordering:
         names = pl.Series([labels.get(code, text) for code, text in zip(found, texts, strict=True)])
-        scope.steps.append(Match(scope.source(left), tuple(names)))
+        scope.steps.append(Match(scope.source(left), names))
         return scope.as_text(left), scope.constant(names, like)
     if left.has_codes and isinstance(found[0], float):
         return scope.as_number(left), scope.of(pl.lit(found[0]))

@@ -60,6 +60,7 @@ class DerivedReader:
     measured: Sequence[str]  # numbers in which a code such as -999 would count as a quantity
     moderators: Sequence[Moderator]
     cautions: list[Caution] = field(default_factory=list)  # for every fit; complete once the reader has settled
+    observes: bool = True  # False once its steps have been judged
 
     def read(self, part: Any) -> tuple[pl.DataFrame, PartEvidence]:
         return self.extend(*self.stored.read(part))
@@ -117,7 +118,7 @@ class DerivedReader:
         columns, dtypes = (tuple(each[at] for at in kept) for each in (self.stored.columns, self.stored.stored))
         stored = replace(self.stored, columns=cast(Any, columns), stored=cast(Any, dtypes))
         retyped = [column for column in self.retyped if column.use.name in needed]
-        return replace(self, stored=stored, retyped=retyped, measured=(), moderators=())
+        return replace(self, stored=stored, retyped=retyped, measured=(), moderators=(), observes=False)
 
     def inspect_levels(self, name: str, values: pl.Series) -> None:
         """`values` are a factor's distinct values in the rows that pass the filter."""
@@ -133,6 +134,8 @@ class DerivedReader:
         if not self.program:
             return stored, []
         frame, applied = self._run(stored)
+        if not self.observes:
+            return self._finished(frame), []
         passes = frame[PASSES] if self.roles.model.where else None
         seen = [step.observe(frame, passes, each) for step, each in zip(self._steps, applied, strict=True)]
         result = self._finished(frame)

@@ -12,8 +12,8 @@ from dataclasses import replace
 import polars as pl
 
 from fwl_cli.data.spec.comparisons import as_dates, comparable
-from fwl_cli.data.spec.operands import Operand, Scope, sized, stored_operands
-from fwl_cli.data.spec.steps import Checked
+from fwl_cli.data.spec.operands import Operand, Scope, is_numeral, sized, stored_operands
+from fwl_cli.data.spec.steps import Checked, Kind
 from fwl_cli.data.spec.syntax import NOT_ROW_WISE, OWN_FUNCTIONS, RefusalError, explained, quoted
 from fwl_cli.data.spec.tree import (
     EQUALITIES,
@@ -30,6 +30,8 @@ from fwl_cli.data.spec.tree import (
     parse,
     slots,
 )
+from fwl_cli.data.types.cleaning import MARKS
+from fwl_cli.data.types.dates import looks_like_date
 from fwl_cli.errors import InputError
 
 _NAN_BLIND = {"IsNull", "IsNotNull", "Coalesce", *EXTREMES, *EQUALITIES, *ORDERINGS}
@@ -193,18 +195,18 @@ class _Rewriter:
         scope, present = self.scope, [each for each in values if each.dtype != pl.Null]
         if any(each.is_date for each in present):
             return scope.as_date
-        is_worded = any(each.is_text and each.constants is not None for each in present)
+        words = [str(each.constants[0]) for each in present if each.is_text and each.constants is not None]
         if ordered and all(each.is_text for each in present):
-            kinds = {scope.kind(each, "date") for each in present if each.constants is None}
+            guess: Kind = "date" if looks_like_date(pl.Series(words, dtype=pl.String)).all() else "text"
+            kinds = {scope.kind(each, guess) for each in present if each.constants is None}
             if kinds in ({"date"}, {"number"}):
                 return scope.as_date if kinds == {"date"} else scope.as_number
-        elif not is_worded and (
-            any(each.is_number for each in present)
-            or (present and all(each.refused and scope.kind(each, "number") == "number" for each in present))
-        ):
+        elif any(each.is_number for each in present) and (ordered or all(map(is_numeral, words))):
             return scope.as_number
-        if any(each.is_number and not each.labels for each in present) and is_worded:
-            raise RefusalError("it gives a number in some rows and text in others; write null for a missing value")
+        elif any(each.is_number for each in present) and (marks := {"", *MARKS} & set(words)):
+            raise RefusalError(f"{min(marks)!r} would turn its numbers into text; write null for a missing value")
+        elif present and all(each.refused and scope.kind(each, "number") == "number" for each in present):
+            return scope.as_number
         return (lambda each: each) if len({each.dtype for each in present}) < 2 else scope.as_text
 
     def choice(self, node: Node) -> Operand:
@@ -222,8 +224,8 @@ class _Rewriter:
             with self.scope.guarded(rows):
                 values[at] = convert(values[at])
         result = self.rebuilt(node, [condition, *_widened("Ternary", values)[0]])
-        present = [each for each in values if each.dtype != pl.Null]
-        return replace(result, labels=present[0].labels) if len(present) == 1 else result
+        labels = [each.labels for each in values if each.dtype != pl.Null]
+        return replace(result, labels=labels[0]) if labels and labels[0] == labels[-1] else result
 
     def cast(self, node: Node, operand: Operand) -> Operand:
         scope, body = self.scope, node["Cast"]

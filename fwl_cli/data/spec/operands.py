@@ -12,6 +12,7 @@ import polars as pl
 from fwl_cli.data.spec.steps import Kind, Probe, Readings, Source, Step, ToDate, ToNumber
 from fwl_cli.data.spec.syntax import RefusalError
 from fwl_cli.data.spec.tree import Node, columns_in, to_expression, to_node
+from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import as_days, read_dates
 from fwl_cli.data.types.labels import Labels
 from fwl_cli.data.types.rule import Typed
@@ -151,7 +152,8 @@ class Scope:
             return self.of(codes.cast(pl.Float64))
         if (texts := operand.constants) is not None:
             if words := [text for text in texts.drop_nulls() if not is_numeral(text)]:
-                raise RefusalError(f"it uses the text {words[0]!r} as a number; compare numbers with numbers")
+                fix = "write IS NULL or IS NOT NULL" if words[0] in ("", *MARKS) else "compare numbers with numbers"
+                raise RefusalError(f"it uses the text {words[0]!r} as a number; {fix}")
             return self.constant(numerals(texts), operand)
         if self.readings is None:
             raise RefusalError("it uses text as a number; compare text with text in single quotes")

@@ -167,6 +167,11 @@ class ToNumber(Step):
 
     def judge(self, evidence: Sequence[tuple[Tally, Seen | None]], verdicts: Verdicts) -> None:
         if not self.lenient and (stray := _earliest([stray for _, stray in evidence])):
+            if not any(tally.shapes for tally, _ in evidence):
+                raise InputError(
+                    f"{self.source.origin} needs numbers, but {self.source.subject} holds text, such as "
+                    f"{verdicts.shown(stray)}. Compare it with text in single quotes, or for dates use year(…)."
+                )
             raise InputError(
                 f"{self.source.origin} needs numbers, but {self.source.subject} has {verdicts.shown(stray)}. "
                 f"{self.source.remedy(stray.cell)} try_cast(… as double) makes all such cells missing."
@@ -176,6 +181,7 @@ class ToNumber(Step):
 @dataclass
 class DateEvidence:
     order: str  # that the part was read in
+    count: int
     proofs: dict[str, Seen]  # for an order, a cell that fits no other
     swappable: Seen | None
     timed: bool
@@ -206,7 +212,7 @@ class ToDate(Step):
             moments = moments - dates.offset
         zoned = dates.offset is not None
         timed = zoned or (moments.to_physical() % 86_400_000_000 != 0).any()
-        found = DateEvidence(order, proofs, _first(cells, dmy != mdy), timed, zoned, dates.short_years)
+        found = DateEvidence(order, moments.count(), proofs, _first(cells, dmy != mdy), timed, zoned, dates.short_years)
         return frame.with_columns((moments if self.timed else moments.dt.date()).alias(self.name)), (cells, found)
 
     def observe(
@@ -237,10 +243,10 @@ class ToDate(Step):
         if not self.lenient and (stray := _earliest([found.stray for found in evidence])):
             if given and any(read_dates(pl.Series([stray.cell])).by_order[order].count() for order in ORDERS):
                 raise InputError(f"{subject.capitalize()} has {verdicts.shown(stray)}, against --date-order {given}.")
-            raise InputError(
-                f"{self.source.origin} needs dates, but {subject} has {verdicts.shown(stray)}. "
-                f"{self.source.remedy(stray.cell)} For another spelling, use strptime(text, '%d|%m|%Y')."
-            )
+            remedy = "Build one with make_date(year, month, 1), or give its spelling, as in strptime(text, '%Y%j')."
+            if any(found.count for found in evidence):
+                remedy = self.source.remedy(stray.cell)
+            raise InputError(f"{self.source.origin} needs dates, but {subject} has {verdicts.shown(stray)}. {remedy}")
         swapped = _earliest([found.swappable if found.matters else None for found in evidence])
         if swapped and not any(proofs.values()):
             raise InputError(
@@ -279,18 +285,18 @@ class Match(Step):
     """Whether the text literals that a column is compared with occur in it."""
 
     source: Source
-    literals: tuple[str, ...]
+    literals: pl.Series  # text, or the timestamps that it stands for
 
-    def observe(self, frame: pl.DataFrame, passes: pl.Series | None, applied: None) -> set[str]:
+    def observe(self, frame: pl.DataFrame, passes: pl.Series | None, applied: None) -> set[Any]:
         cells = self.source.cells(frame)
-        return set(cells.filter(cells.is_in(self.literals)).unique())
+        return set(cells.filter(cells.is_in(self.literals.implode())).unique())
 
-    def judge(self, evidence: Sequence[set[str]], verdicts: Verdicts) -> None:
+    def judge(self, evidence: Sequence[set[Any]], verdicts: Verdicts) -> None:
         found = set().union(*evidence)
-        if not (absent := [literal for literal in self.literals if literal not in found]):
+        if not (absent := [str(literal) for literal in self.literals if literal not in found]):
             return
         wanted = pl.Series(absent)
-        for part in verdicts.parts:
+        for part in verdicts.parts if self.literals.dtype == pl.String else ():
             levels = self.source.cells(verdicts.reread(part)).drop_nulls().unique().sort()
             for keys, others in zip(_loose_keys(wanted), _loose_keys(levels), strict=True):
                 for at in keys.is_in(others.drop_nulls().implode()).arg_true().head(1):

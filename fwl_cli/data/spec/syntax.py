@@ -106,7 +106,9 @@ def parse_fault(sql: str, complaint: str) -> str:
     if re.search(r"(?i)window|\bover\b|aggregat|wildcard", complaint.partition("\n")[0]):
         return NOT_ROW_WISE
     if name := re.search(r"no function matches.*?`(\w+)|^([A-Z_0-9]{2,}) (?:expects|does not|requires)", complaint):
-        return f"{(name[1] or name[2]).lower()}() does not take these arguments; check their number and order"
+        function = (name[1] or name[2]).lower()
+        fix = "write least(a, b) or greatest(a, b)" if function in ("min", "max") else "check their number and order"
+        return f"{function}() does not take these arguments; {fix}"
     if re.search(r"(?i)\b(?:date|timestamp) literal|invalid (?:date|timestamp)", complaint):
         return "write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'"
     if re.search(r"(?i)datatype|data type", complaint):
@@ -221,4 +223,6 @@ def _operand_end(tokens: list[str], at: int, step: int) -> int:
     depth = 0
     while depth := depth + (tokens[at][0] == "(") - (tokens[at] == ")"):
         at += step
+    if step > 0 and tokens[at + 1 : at + 2] == ["::"]:
+        return at + 2
     return at - (step < 0 and is_function(at - 1))

@@ -197,7 +197,8 @@ def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) ->
     if odd.cell.lstrip("\ufeff") == use.name and numbers:
         raise InputError(f"The header is repeated: column {use.name} has {shown(odd)}. Remove that line.")
     # Many copies of a word or two are more likely a mark for missing than the levels of a category.
-    few_words = len(tally.words) <= (3 if tally.has(*_FRACTIONS) else 1)
+    # "100%" is as often a level as a number.
+    few_words = len(tally.words) <= (3 if tally.has(*_FRACTIONS) else 1) and "%" not in tally.units
     if numbers + truths >= tally.count(Shape.WORD) or (numbers and few_words):
         raise InputError(
             f"Column {use.name} holds numbers, but has {shown(odd)}. "
