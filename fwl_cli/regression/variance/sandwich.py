@@ -70,7 +70,7 @@ class Variance(ABC):
         return ()
 
     def repeats(self, block: Block) -> Floats | None:
-        """How many rows each stands for. Its weight is that of them all, which in a Poisson step is not their number."""
+        """How many rows each stands for. Its weight is that of them all: in a Poisson step, not their number."""
         name = self.model.freq_weights
         return np.asarray(block.batch.column(name, block.rows), float) if name else None
 
