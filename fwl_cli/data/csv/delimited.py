@@ -125,8 +125,8 @@ class TextPiece:
 
     def _parse(self, data: bytes, positions: Sequence[int], hints: Hints, ragged: bool = False) -> pl.DataFrame:
         """Polars compares every cell with every mark, so it first gets only those that are likely to occur."""
-        cells = {"NA", *re.split(f'[{re.escape(self.separator)}\r\n"]', data[:_PROBE_BYTES].decode(errors="ignore"))}
-        likely = tuple(mark for mark in hints.marks if mark in cells)
+        cells = set(re.split(f'[{re.escape(self.separator)}\r\n"]', data[:_PROBE_BYTES].decode(errors="ignore")))
+        likely = tuple(mark for mark in hints.marks if mark in cells or (mark == "NA" and b"N" in data))
         if hints.floats and not hints.keep_na and likely != hints.marks:
             with suppress(pl.exceptions.ComputeError):
                 return self._read(data, positions, replace(hints, marks=likely), ragged)

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from fwl_cli.errors import InputError
 
 LEAST_ROWS = 10  # that a row without a label must sum
 _LAST_ROWS = 3
+_PROBED_COLUMNS = 3
 _SEARCHED_BYTES = 8 << 20  # A longer file is searched whole only if there is a sign at one of its ends.
 _SEARCHED_CELLS = 200_000
 _SINGLE_CELLS = 200_000  # Beyond these, the rows between labels are added up as they are read.
@@ -69,44 +70,51 @@ def _has_sign(cells: Cells) -> bool:
         return True
     sheet, head, tail = cells.sheet, cells.head, cells.tail
     # Each column of a long Parquet file costs the reading of a row group.
-    positions = cells.numeric if sheet.sample else cells.numeric[:3]
+    positions = cells.numeric if sheet.sample else cells.numeric[:_PROBED_COLUMNS]
     first, last = cells.numbers(head, positions), cells.numbers(tail, positions)
     first = first[(~np.isnan(first)).any(axis=1).argmax() :] if len(first) else first
     ends = [(first[0], first[1:])] if len(first) else []
     ends += [(last[row], last[:row]) for row in range(-min(_LAST_ROWS, len(last)), 0)]
-    if any(_stands_out(row, others) for row, others in ends) or len(last) < LEAST_ROWS or _run_above(last) is not None:
+    if len(last) < LEAST_ROWS or any(_stands_out(row, others, sheet.rows) for row, others in ends):
+        return True
+    if sheet.rows * len(cells.numeric) <= _SINGLE_CELLS and _run_above(last):
         return True
     if isinstance(head, TextPiece):
         is_searched = head.file.size <= _SEARCHED_BYTES
     else:
         is_searched = sheet.rows * len(cells.texts) <= _SEARCHED_CELLS
-    pieces = sheet.pieces if is_searched else (head, tail)
-    found = Counter(label.text for piece in pieces if _may_have_label(piece) for label in cells.labels(piece))
-    if not found:
-        return False
-    # A rating of "average" on many rows is no reason.
-    opening = _Rows([cells], [(cells, head)])
-    often = Counter(label.text for label in opening.labels)
-    return bool(opening.borne_out().any()) or any(often[text] < 5 or _is_total(text) for text in found)
+    if is_searched:
+        return any(cells.labels(piece) for piece in sheet.pieces if _may_have_label(piece))
+    opening, closing = (cells.labels(piece) if _may_have_label(piece) else [] for piece in (head, tail))
+    # A rating of "average" is no reason, nor is a firm's name among the rows.
+    often = Counter(label.text for label in (*opening, *closing))
+    outer = [one for one in opening if one.row < _LAST_ROWS] + [
+        one for one in closing if one.row >= len(last) - _LAST_ROWS
+    ]
+    if any(map(_is_total, often)) or any(often[label.text] < 5 for label in outer):
+        return True
+    return bool(opening and _Rows([cells], [(cells, head)]).borne_out().any())
 
 
 def _may_have_label(piece: Piece) -> bool:
     return not isinstance(piece, TextPiece) or has_stem(pl.Series([piece.text().decode(errors="ignore")]))
 
 
-def _stands_out(row: Floats, others: Floats) -> bool:
+def _stands_out(row: Floats, others: Floats, rows: int) -> bool:
     """Whether it dwarfs its neighbours as a total would, or lies at their centre as means would."""
     present = ~np.isnan(others)
     count, kept = present.sum(axis=0), np.where(present, others, 0)
     if len(others) < 2:
         return True
     with np.errstate(all="ignore"):
-        towers = (abs(row) > 2 * abs(kept).max(axis=0)) & (abs(row) > abs(kept.sum(axis=0)) / 2)
+        # Even a sum of both signs grows with the root of the rows. The largest of a heavy tail must not pass for one.
+        least = np.fmax(np.clip(rows**0.5 / 50, 2, 8) * abs(kept).max(axis=0), abs(kept.sum(axis=0)) / 2)
+        towers = (abs(row) > least) & ((kept != 0).sum(axis=0) > 1)
         mean = kept.sum(axis=0) / count
         spread = np.sqrt((np.where(present, others - mean, 0) ** 2).sum(axis=0) / count)
         gaps = (abs(row - mean) / spread)[(spread > 0) & ~np.isnan(row)]
     is_central = len(gaps) > 1 and gaps.max() < min(0.5, 4 / len(others) ** 0.5) and gaps.prod() < 1e-3
-    return bool((towers & ((kept != 0).sum(axis=0) > 1)).any() or is_central)
+    return bool(towers.sum() > (0 if np.isnan(row).any() or len(row) <= _PROBED_COLUMNS else 1) or is_central)
 
 
 def _run_above(values: Floats) -> int | None:
@@ -114,12 +122,21 @@ def _run_above(values: Floats) -> int | None:
     above = values[-2 : -_LONGEST_RUN - 2 : -1]
     with np.errstate(all="ignore"):
         is_near = abs(np.nancumsum(above, axis=0) - values[-1]) <= 1e-6 * abs(values[-1])
-    runs = np.flatnonzero((is_near & (values[-1] != 0)).sum(axis=1)[1:] > 1) + 2
+    is_telling = (abs(values[-1]) >= 30) | (values[-1] % 1 > 0)  # Small counts add up by accident.
+    is_near &= np.cumsum(np.nan_to_num(above) != 0, axis=0) > 1
+    runs = np.flatnonzero((is_near & is_telling).sum(axis=1)[1:] > 1) + 2
     return int(runs[0]) if len(runs) else None
 
 
 def _is_total(text: str) -> bool:
     return bool(re.fullmatch(rf"(?i)\W*(?:{TOTAL}|{UNSPACED}){_ASIDE}\W*", text))
+
+
+def _labels(cells: Cells, piece: Piece, values: Floats, *, is_last: bool) -> list[Label]:
+    """Those of rows that have a number. Min and SD count only at the very end."""
+    found = cells.labels(piece, statistics=is_last) if _may_have_label(piece) else []
+    has_number, closing = ~np.isnan(values).all(axis=1), len(values) - LEAST_ROWS
+    return [one for one in found if has_number[one.row] and (one.row >= closing or not _is_statistic(one.text))]
 
 
 class _Rows:
@@ -134,28 +151,11 @@ class _Rows:
         for index, (cells, piece) in enumerate(pieces):
             if not len(values := cells.numbers(piece, self.positions)):
                 continue
-            self.centre = np.where(np.isnan(self.centre), np.fmin.reduce(values[:1000]), self.centre)
-            self.centre = np.where(np.isnan(self.centre), np.fmin.reduce(values), self.centre)
-            labels = cells.labels(piece, statistics=index == len(pieces) - 1) if _may_have_label(piece) else []
-            labels = [
-                one
-                for one in labels
-                if not np.isnan(values[one.row]).all()
-                and (len(values) - one.row <= LEAST_ROWS or not _is_statistic(one.text))
-            ]
-            alone = np.array(
-                [*range(LEAST_ROWS), *range(len(values) - LEAST_ROWS, len(values)), *(one.row for one in labels)]
-            )
-            starts = np.arange(len(values)) if self.is_single else np.union1d(alone, alone + 1)
-            starts = starts[(starts >= 0) & (starts < len(values))]
+            labels = _labels(cells, piece, values, is_last=index == len(pieces) - 1)
+            starts = self._starts(len(values), labels)
             found = np.searchsorted(starts, [one.row for one in labels]) + count
             self.labels += [replace(one, row=int(at)) for one, at in zip(labels, found, strict=True)]
-            by_column = (moments(values[:, [at]], self.centre[[at]]) for at in range(values.shape[1]))
-            blocks.append(
-                moments(values, self.centre)
-                if self.is_single
-                else np.dstack([np.add.reduceat(one, starts) for one in by_column])
-            )
+            blocks.append(self._moments(values, starts))
             firsts.append(values[starts])
             places.append(np.column_stack([np.full(len(starts), index), starts]))
             count += len(starts)
@@ -165,6 +165,19 @@ class _Rows:
         self._places = np.concatenate(places or [np.zeros((0, 2), int)])
         self.filled: Mask = self.blocks[:, 0].sum(axis=1) > 0
         self.marked: Ints = np.array([label.row for label in self.labels], np.intp)
+
+    def _starts(self, rows: int, labels: Sequence[Label]) -> Ints:
+        """Of a piece's blocks."""
+        alone = np.array([*range(LEAST_ROWS), *range(rows - LEAST_ROWS, rows), *(label.row for label in labels)])
+        starts = np.arange(rows) if self.is_single else np.union1d(alone, alone + 1)
+        return starts[(starts >= 0) & (starts < rows)]
+
+    def _moments(self, values: Floats, starts: Ints) -> Floats:
+        self.centre = np.where(np.isnan(self.centre), np.fmin.reduce(values), self.centre)
+        if self.is_single:
+            return moments(values, self.centre)
+        columns = (moments(values[:, [at]], self.centre[[at]]) for at in range(values.shape[1]))
+        return np.dstack([np.add.reduceat(column, starts) for column in columns])
 
     def place(self, block: int) -> tuple[Cells, Piece, int]:
         index, row = self._places[block]
@@ -180,7 +193,11 @@ class _Rows:
     def _is_bare(self) -> Mask:
         """Total, as against Total Energies or North Total."""
         pattern = re.compile(rf"(?i)\W*(?:{KEYWORD}|{STATISTIC}){_ASIDE}\W*")
-        return np.array([bool(pattern.fullmatch(label.text)) for label in self.labels], bool)
+        return self._where(pattern.fullmatch)
+
+    def _where(self, test: Callable[[str], object]) -> Mask:
+        passes = {text: bool(test(text)) for text in {label.text for label in self.labels}}
+        return np.array([passes[label.text] for label in self.labels], bool)
 
     @cached_property
     def _families(self) -> list[Ints]:
@@ -201,13 +218,13 @@ class _Rows:
         if not self.labels:
             return borne
         chance, is_whole = np.ones(len(borne)), borne.copy()
-        is_statistic = np.array([_is_statistic(label.text) for label in self.labels])
+        is_statistic = self._where(_is_statistic)
         for attempt in range(6):
             # At first no labelled row counts as data. Then names may, and outer totals span the inner ones.
             summing = borne | self._is_bare
             trials = [(~borne, np.ones_like(borne)), (summing, summing), (~borne & summing, summing)]
             trials += [(np.ones_like(borne), np.ones_like(borne)), (borne, borne)] if attempt < 2 else []
-            for bounds, uncounted in trials:
+            for bounds, uncounted in {(a.tobytes(), b.tobytes()): (a, b) for a, b in trials}.values():
                 found, whole = self._compare(self.marked[bounds], self.marked[uncounted])
                 chance, is_whole = np.fmin(chance, found), is_whole | whole
             if attempt == 0:
@@ -238,7 +255,7 @@ class _Rows:
         """A row can be sure alone. Sums of small numbers are sure only together."""
         borne = np.zeros(len(chance), bool)
         fits = is_whole | (chance < 1e-2)
-        is_total = np.array([_is_total(label.text) for label in self.labels])
+        is_total = self._where(_is_total)
         for family in self._families:
             borne[family] = chance[family] * len(family) < np.where(
                 is_total[family], 2e-2, np.where(self._is_bare[family], 1e-3, 1e-5)
