@@ -46,7 +46,9 @@ class Batch:
         if name in self.computed:
             return self.computed[name][rows]
         values = self.stored[name]
-        return values[rows] if self.kept is None else values.take(self.kept[rows], mode="clip")
+        values = values[rows] if self.kept is None else values.take(self.kept[rows], mode="clip")
+        # Integers are stored in as few bytes as they need, in which a product would overflow.
+        return values.astype(np.int64) if values.itemsize < 8 and values.dtype.kind != "f" else values
 
     @property
     def rows(self) -> Ints:
