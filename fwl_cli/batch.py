@@ -46,9 +46,7 @@ class Batch:
         if name in self.computed:
             return self.computed[name][rows]
         values = self.stored[name]
-        values = values[rows] if self.kept is None else values.take(self.kept[rows], mode="clip")
-        # Integers are stored in as few bytes as they need, in which a product would overflow.
-        return values.astype(np.int64) if values.itemsize < 8 and values.dtype.kind != "f" else values
+        return values[rows] if self.kept is None else values.take(self.kept[rows], mode="clip")
 
     @property
     def rows(self) -> Ints:

@@ -50,6 +50,7 @@ class Outcome(Records):
 
     fitted: Fitted | None  # None where the sample as a whole could not be fitted
     pool: Pool  # the rows that the sample was drawn from
+    linear: Fitted | None = None  # as in a method's Answer
 
 
 def run(request: Request, progress: Progress | None = None) -> Result:
@@ -157,7 +158,8 @@ class _Input:
                 values = {name: len(dataset.dictionaries[key]) for name, key in view.factors.items()}
                 outcomes = max(Pool.of(dataset, view, 0).outcome_sets(), key=len)
                 model, categories = replace(view.model, y=outcomes), view.reader.categories
-                reserve = max(reserve, largest_footprint(model, categories, values, dataset.size, self.memory.threads))
+                linear = largest_footprint(model, categories, values, dataset.size, self.memory.threads)
+                reserve = max(reserve, linear + method_of(model).footprint(model, dataset.size))
             room = 0 if self.parts.workers.remote else max(self.memory.free - reserve - dataset.table_bytes, 0)
             # Held rows leave room for the copies that --by makes.
             if dataset.held_bytes > (room // 3 if any(view.model.by for view in views) else room):
@@ -317,4 +319,5 @@ class Run:
             for fit in records
             if isinstance(fit, Fit)
         )
-        return Outcome(fits, tuple(record for record in records if isinstance(record, Failure)), fitted, pool)
+        failures = tuple(record for record in records if isinstance(record, Failure))
+        return Outcome(fits, failures, fitted, pool, answer.linear)

@@ -39,7 +39,7 @@ _HELP = {
         "where": ("SQL", "Keep the rows where this holds. May be repeated."),
     },
     "Model": {
-        "method": ("NAME", "How the controls are taken out: ols (the default) or poisson."),
+        "method": ("NAME", "How the controls are taken out: ols (the default), poisson or dml."),
         "exposure": ("COL", "For --method poisson: what the mean is proportional to, such as days open."),
         "categorical": ("COL...", "Read these columns as categories."),
         "numeric": ("COL...", "Read these columns as numbers, and keep codes such as -999."),

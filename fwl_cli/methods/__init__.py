@@ -22,6 +22,7 @@ _UNSET = Request("")
 class Answer:
     records: Sequence[Fit | Failure]  # one for each outcome; without a treatment, only the failures
     fitted: Fitted | None  # what plot, explain and residualize see
+    linear: Fitted | None = None  # of the columns as they were read, where those of `fitted` are residuals
 
 
 class Method:
@@ -58,6 +59,10 @@ class Method:
     def model_for(self, model: Model, outcomes: Sequence[str]) -> Model:
         """The model of one sample. It may use only columns that `model` reads."""
         return model
+
+    def footprint(self, model: Model, rows: int) -> int:
+        """The bytes that it needs beside a linear fit's."""
+        return 0
 
     def optional_columns(self, model: Model) -> Collection[str]:
         """Those whose missing values drop no row. `fit` meets them as NaN, or as the code MISSING."""

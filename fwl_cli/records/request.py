@@ -12,7 +12,7 @@ INTERCEPT = "(Intercept)"
 
 SeChoice = Literal["iid", "hc0", "hc1", "hc2", "hc3", "nw"]
 SeType = SeChoice | Literal["cluster"]
-MethodName = Literal["ols", "poisson"]  # Each but ols is a module in methods/ and in report/views/methods/.
+MethodName = Literal["ols", "poisson", "dml"]  # Each but ols is in methods/ and in report/views/methods/.
 DfRule = Literal["effective", "conventional"]
 Value = str | int | float | bool
 Term = tuple[str, ...]

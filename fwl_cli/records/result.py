@@ -149,6 +149,22 @@ class Imputation:
 
 
 @dataclass(frozen=True)
+class FirstStep:
+    """How well the controls predict a column, out of fold."""
+
+    r2: float
+    linear_r2: float
+    trees: int
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    folds: int
+    seed: int
+    steps: Mapping[str, FirstStep]  # for the outcome, then each term
+
+
+@dataclass(frozen=True)
 class Fit:
     outcome: str
     group: Mapping[str, Value] | None
@@ -187,6 +203,7 @@ class Fit:
     experiment: Readout | None = None
     split_p: float | None = None
     iterations: int | None = None  # of a Poisson fit
+    dml: CrossFit | None = None
     did: Imputation | None = None
     negative_weight_share: float | None = None  # of the treated rows, in a two-way fit of a staggered treatment
     specification: tuple[str, ...] | None = None  # the items of --steps or --optional that were added

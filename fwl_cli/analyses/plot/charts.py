@@ -55,7 +55,7 @@ def _across_groups(fit: Fit, treatment: Treatment) -> Iterator[tuple[_Key, _Name
     against = f" against {', '.join(treatment.references)}" if treatment.references else ""
     for term in treatment.terms:
         key = _Key(fit.outcome, term + against, ", ".join(group), treatment.name)
-        yield key, (", ".join(map(label, group.values())), fit.fwl[term])
+        yield key, (", ".join(map(label, group.values())), fit.estimate[term])
 
 
 def _across_levels(fit: Fit, treatment: Treatment) -> Iterator[tuple[_Key, _Named]]:
@@ -63,7 +63,7 @@ def _across_levels(fit: Fit, treatment: Treatment) -> Iterator[tuple[_Key, _Name
     name = treatment.name if treatment.across else ""
     key = _Key(fit.outcome, ", ".join(filter(None, [name, group_label(fit.group)])), treatment.across, name)
     for level, term in treatment.levels:
-        yield key, (level, None if term is None else fit.fwl[term])
+        yield key, (level, None if term is None else fit.estimate[term])
 
 
 def _chart(key: _Key, named: Sequence[_Named], values: Axis) -> Chart:

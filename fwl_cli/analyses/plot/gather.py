@@ -28,15 +28,15 @@ def gather(request: Request, marking: Marking, *, estimates: bool = False, progr
 
     def drawn(outcome: pipeline.Outcome) -> pipeline.Outcome:
         if outcome.fitted and outcome.fits:
-            treatments = list(treatments_of(outcome.fitted))
+            treatments = list(treatments_of(outcome.linear or outcome.fitted))
             single = [] if estimates or request.by else [each for each in treatments if len(each.terms) == 1]
             if len(single) * len(outcome.fitted.model.y) > MOST_RELATIONS:
                 single = []
             if single:
                 pairs = [(fit, each) for fit in outcome.fits for each in single]
-                relations.extend(relations_of(outcome.fitted, pairs, marking))
+                relations.extend(relations_of(outcome.fitted, pairs, marking, outcome.linear))
             charted.extend((fit, each) for fit in outcome.fits for each in treatments if each not in single)
-        return replace(outcome, fitted=None)
+        return replace(outcome, fitted=None, linear=None)
 
     with pipeline.open_run(request, progress, command="plot", reserve=70 * 2**20) as run:
         result = run.result(map(drawn, run.samples()))

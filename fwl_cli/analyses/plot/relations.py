@@ -27,17 +27,20 @@ class Marking:
     bins: int | None = None
 
 
-def relations_of(fitted: Fitted, pairs: Sequence[tuple[Fit, Treatment]], marking: Marking) -> list[Relation]:
-    """Each treatment has a single term. All are gathered in the same two passes."""
+def relations_of(
+    fitted: Fitted, pairs: Sequence[tuple[Fit, Treatment]], marking: Marking, linear: Fitted | None = None
+) -> list[Relation]:
+    """Each treatment has a single term. All are gathered in the same two passes. The raw ones may be `linear`'s."""
     scatters = _Scatters(fitted, pairs, marking)
+    unadjusted = _Scatters(linear, pairs, marking) if linear else scatters
     relations = []
     for plane, (fit, treatment) in enumerate(pairs):
         (term,) = treatment.terms
-        raw = scatters.scatter(plane, fit.raw.get(term))
+        raw = unadjusted.scatter(plane, fit.raw.get(term))
         category = None
         if raw.x.names and (names := treatment.dummy_names):
             raw, category = replace(raw, x=replace(raw.x, names=names)), treatment.name
-        relations.append(Relation(fit, term, raw, scatters.scatter(len(pairs) + plane, fit.fwl[term]), category))
+        relations.append(Relation(fit, term, raw, scatters.scatter(len(pairs) + plane, fit.estimate[term]), category))
     return relations
 
 

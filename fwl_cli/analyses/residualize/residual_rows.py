@@ -72,7 +72,7 @@ def write_residuals(request: Request, out: str, progress: Progress | None, *, on
 def _obstacle(model: Model, left_out: Sequence[str], spellings: Spellings) -> str | None:
     if model.se in ("hc2", "hc3"):
         return f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
-    if model.method != "ols" or model.bootstrap or model.se not in _FROM_RESIDUALS:
+    if model.method not in ("ols", "dml") or model.bootstrap or model.se not in _FROM_RESIDUALS:
         return "this method or SE needs more than the residuals. Fit the original file"
     if left_out:
         return f"it needs {', '.join(map(repr, left_out))}, which --only leaves out"

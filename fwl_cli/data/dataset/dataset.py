@@ -62,8 +62,6 @@ def as_array(column: pl.Series) -> NDArray[Any]:
         column = column.cast(pl.Int8)
     elif column.dtype in (pl.Int128, pl.UInt128, pl.Float16, pl.Null) or column.dtype.is_decimal():
         column = column.cast(pl.Float64)
-    elif column.dtype in (pl.Int64, pl.Int32) and not column.has_nulls():
-        column = column.shrink_dtype()
     # `to_numpy` would fill and join too, but without letting other threads run.
     if column.has_nulls():
         column = column.cast(column.dtype if column.dtype.is_float() else pl.Float64).fill_null(np.nan)

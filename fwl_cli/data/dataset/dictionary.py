@@ -14,7 +14,6 @@ import polars as pl
 from fwl_cli.batch import MISSING, Ints
 from fwl_cli.data.dataset.key_table import KeyTable, grown
 from fwl_cli.data.dataset.periods import period_numbers
-from fwl_cli.keys import present
 from fwl_cli.records.request import Value
 
 ALWAYS_SORTED = 2**14  # levels of text
@@ -35,8 +34,6 @@ class Encoder:
 
     def __init__(self, dtype: pl.DataType) -> None:
         self._hashed = dtype in (pl.String, pl.Int128, pl.UInt128) or dtype.is_decimal()
-        # Such values end up sorted, and their keys sort alike, so the order in which they occur is not needed.
-        self._keys_sort = not (self._hashed or dtype.is_float() or dtype == pl.UInt64)
         self._runs = [pl.Series(dtype=dtype)]  # of the values, by code
         self._table, self._seed = KeyTable(), 0
         self._counts: Ints = np.zeros(0, np.int64)
@@ -46,8 +43,8 @@ class Encoder:
 
     def add(self, column: pl.Series, repeats: Ints | None = None) -> Ints:
         """The codes of a batch. With `repeats`, each entry stands for that many rows, and none is null."""
-        filled = column.drop_nulls()
-        while (codes := self._add(filled)) is None:
+        present = column.drop_nulls()
+        while (codes := self._add(present)) is None:
             self._rehash()
         self._counts = grown(self._counts, len(self))
         np.add.at(self._counts, codes, 1 if repeats is None else repeats)
@@ -59,7 +56,7 @@ class Encoder:
 
     def finish(self, *, ordered: bool) -> tuple["Dictionary", Ints | None]:
         """The dictionary, and its code for each code given so far, unless they are the same."""
-        values, counts = pl.concat(self._runs, rechunk=True), self._counts[: len(self)].copy()
+        values, counts = pl.concat(self._runs, rechunk=True), self._counts[: len(self)]
         if (values.dtype != pl.String and values.is_sorted()) or (
             values.dtype == pl.String and len(values) > ALWAYS_SORTED and not ordered
         ):
@@ -74,19 +71,17 @@ class Encoder:
         keys = self._keys(column)
         codes = self._table.find(keys)
         if len(unknown := np.flatnonzero(codes == MISSING)):
-            known, new = len(self), keys if len(unknown) == len(keys) else keys[unknown]
-            self._table.add(present(new) if self._keys_sort else new[pl.Series(new).arg_unique().to_numpy()])
-            codes[unknown] = found = self._table.find(new)
-            examples = np.empty(len(self) - known, np.uint32)
-            examples[found - known] = unknown
-            self._runs.append(column[examples])
-        return codes if not self._hashed or self._values(len(column))[codes.view(np.uint32)].equals(column) else None
-
-    def _values(self, rows: int) -> pl.Series:
-        """Polars gathers ten times as fast from one run. The bound keeps the joining in step with the `rows` read."""
-        while len(self._runs) > 1 and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), 16 * rows):
-            self._runs[-2:] = [pl.concat(self._runs[-2:], rechunk=True)]
-        return pl.concat(self._runs, rechunk=False)
+            new = keys if len(unknown) == len(keys) else keys[unknown]
+            firsts = pl.Series(new).arg_unique().to_numpy()
+            self._table.add(new[firsts])
+            codes[unknown] = self._table.find(new)
+            self._runs.append(column[unknown[firsts]])
+            # Polars gathers ten times as fast from one run. The bound keeps the copying in step with the rows.
+            while len(self._runs) > 1 and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), 16 * len(column)):
+                self._runs[-2:] = [pl.concat(self._runs[-2:], rechunk=True)]
+        if self._hashed and not pl.concat(self._runs, rechunk=False)[codes.view(np.uint32)].equals(column):
+            return None
+        return codes
 
     def _rehash(self) -> None:
         """Forget the values that the failed batch brought, which have no count yet, and take another hash."""

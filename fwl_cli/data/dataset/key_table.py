@@ -37,9 +37,6 @@ class KeyTable:
             self._allocate()
             start = 0
         codes, addresses = np.arange(start, self.size, dtype=np.int32), self._addresses(self._keys[start : self.size])
-        if self._origin is not None:
-            self._slots[addresses] = codes
-            return
         while len(codes):
             free = self._slots[addresses] == MISSING
             self._slots[addresses[free]] = codes[free]

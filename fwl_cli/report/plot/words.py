@@ -48,7 +48,7 @@ def raw_labels(model: Model, relation: Relation) -> Labels:
 
 
 def residual_labels(model: Model, relation: Relation) -> Labels:
-    figures = _figures("FWL", relation.fit.fwl[relation.term], model, relation)
+    figures = _figures("DML" if relation.fit.dml else "FWL", relation.fit.estimate[relation.term], model, relation)
     x, y = f"{_term(model, relation)}, residual", f"{relation.fit.outcome}, residual"
     return Labels(*figures, x, y, _outside(relation.residual))
 
@@ -62,6 +62,8 @@ def _figures(name: str, estimate: Estimate, model: Model, relation: Relation) ->
 
 def removed(model: Model, relation: Relation) -> str:
     """What the residuals are net of."""
+    if relation.fit.dml:
+        return "net of cross-fitted trees" + " and other treatments" * (len(relation.fit.fwl) > 1)
     if len(relation.fit.fwl) > 1:
         return "net of all other regressors"
     named = [name for name, present in (("controls", model.controls), ("fixed effects", model.absorb)) if present]
