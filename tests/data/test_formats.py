@@ -306,8 +306,8 @@ def test_a_workbooks_dates_and_line_breaks(tmp_path):
     with open_table(str(path), Reading(), ["a\nb"]) as table:
         assert table.columns == ["day", "stamp", "a\nb"]
         assert table.cells(table.parts[0]).rows() == [
-            ("2020-02-01", "2020-02-01 00:00:00", "c\nd"),
-            ("2020-02-17", "2020-02-17 08:30:00", "e"),
+            ("2020-02-01 00:00:00", "2020-02-01 00:00:00", "c\nd"),
+            ("2020-02-17 00:00:00", "2020-02-17 08:30:00", "e"),
         ]
         assert table.locate(table.parts[0], 1) == "line 3"
 

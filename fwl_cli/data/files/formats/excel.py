@@ -111,7 +111,7 @@ def _as_text(book: Any, name: str, xml: bytes, decimal: str) -> tuple[bytes, int
     if not (words.height and words.width):
         return b"", 0
     left, frame, floats = words.selected_columns[0].absolute_index, words.to_polars(), numbers.to_polars()
-    cells = frame.select(_exact(_dated(pl.nth(at)), pl.lit(floats.to_series(at)), decimal) for at in range(frame.width))
+    cells = frame.select(_exact(pl.nth(at), pl.lit(floats.to_series(at)), decimal) for at in range(frame.width))
     cells = _unmerged(cells, xml, left).select(pl.all().str.replace_all(r"\r?\n|\r", _LINE_BREAK))
     return bytes(cells.write_csv(include_header=False).encode()), left
 
@@ -121,18 +121,6 @@ def _exact(word: pl.Expr, number: pl.Expr, decimal: str) -> pl.Expr:
     is_fraction = word.str.contains(r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$") & (number != number.round())
     exact = number.cast(pl.String).str.replace(r"(\.[0-9]{3})$", "${1}0").str.replace(".", decimal, literal=True)
     return pl.when(~is_fraction.fill_null(False)).then(word).otherwise(exact)
-
-
-def _dated(word: pl.Expr) -> pl.Expr:
-    """The reader gives every date a time, and every time the day before Excel's first."""
-    stamps = word.filter(word.str.contains(r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]{8,}$"))
-    return (
-        pl.when(stamps.str.starts_with("1899-12-31 ").all())
-        .then(word.str.strip_prefix("1899-12-31 "))
-        .when(stamps.str.ends_with(" 00:00:00").all())
-        .then(word.str.replace(r"^([0-9-]{10}) 00:00:00$", "${1}"))
-        .otherwise(word)
-    )
 
 
 def _unmerged(cells: pl.DataFrame, xml: bytes, left: int) -> pl.DataFrame:

@@ -97,7 +97,10 @@ def _has_sign(cells: Cells) -> bool:
 
 
 def _may_have_label(piece: Piece) -> bool:
-    return not isinstance(piece, TextPiece) or has_stem(pl.Series([piece.text().decode(errors="ignore")]))
+    if not isinstance(piece, TextPiece):
+        return True
+    # Most of the text is digits, which are quicker to delete than to search.
+    return has_stem(pl.Series([piece.text().translate(None, b"0123456789.-").decode(errors="ignore")]))
 
 
 def _stands_out(row: Floats, others: Floats, rows: int) -> bool:
@@ -297,7 +300,7 @@ class _Rows:
         whole, last = self.blocks[counted].sum(axis=0), rows[-_LAST_ROWS:]
         # World may be anywhere in the alphabet, but is the largest.
         largest = rows[np.nan_to_num(abs(self.values[rows])).argmax(axis=0)] if self.is_single else rows[:0]
-        alone = np.array([rows[0], *np.setdiff1d(largest, [rows[0], *last])])
+        alone = np.array([rows[0], *sorted({*largest} - {rows[0], *last})])
         ends = np.concatenate([alone, last])
         others = whole - np.concatenate([self.blocks[alone], self.blocks[last][::-1].cumsum(axis=0)[::-1]])
         found = match(self.values[ends], others, self.centre)
