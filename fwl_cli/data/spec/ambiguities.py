@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from fwl_cli.data.spec.roles import Roles
-from fwl_cli.data.spec.syntax import as_name
-from fwl_cli.data.spec.tree import (
+from fwl_cli.data.spec.sql.syntax import as_name
+from fwl_cli.data.spec.sql.tree import (
     EQUALITIES,
     EXTREMES,
     Node,

@@ -9,12 +9,12 @@ import polars as pl
 
 from fwl_cli.data.files.protocol import Table
 from fwl_cli.data.spec.ambiguities import check_case, measured_columns, refuse_products, refuse_sentinels
-from fwl_cli.data.spec.expressions import compile_in, evaluation_fault
 from fwl_cli.data.spec.moderators import Moderator, lacking_moderators
-from fwl_cli.data.spec.operands import HIDDEN, Operand, Scope
+from fwl_cli.data.spec.program import PASSES, Program, compile_program
 from fwl_cli.data.spec.roles import Roles
-from fwl_cli.data.spec.steps import ORDERS, Readings, Step, ToDate, Verdicts, evaluate
-from fwl_cli.data.spec.syntax import as_name
+from fwl_cli.data.spec.sql.operands import Operand, Scope
+from fwl_cli.data.spec.sql.steps import Readings, Verdicts
+from fwl_cli.data.spec.sql.syntax import as_name
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.guess import by_position, guess_types
 from fwl_cli.data.types.reader import ColumnReader, Evidence
@@ -28,15 +28,7 @@ from fwl_cli.records.result import Caution
 if TYPE_CHECKING:
     from fwl_cli.data.files.stack import Stack
 
-PASSES = ""
-"""The Boolean column of the rows that pass --where. No option can name it, and without a filter it is absent."""
-
-
-@dataclass(frozen=True)
-class Assignment:
-    name: str
-    steps: Sequence[Step]
-    expression: pl.Expr
+__all__ = ["PASSES", "DerivedReader", "derived_reader", "is_number", "stored_reader", "uses"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +47,7 @@ class DerivedReader:
     schema: Mapping[str, pl.DataType]  # derived columns included
     categories: frozenset[str]  # regressors that enter as dummies
     readings: Readings
-    program: Sequence[Assignment]  # the derived columns, the filter, and then columns that take another face
+    program: Program
     retyped: Sequence[Column]  # text that was refused, to be typed on the rows that pass
     measured: Sequence[str]  # numbers in which a code such as -999 would count as a quantity
     moderators: Sequence[Moderator]
@@ -67,10 +59,7 @@ class DerivedReader:
 
     def extend(self, frame: pl.DataFrame, evidence: Evidence) -> tuple[pl.DataFrame, PartEvidence]:
         """From what the stored reader gave for a part, to what this one gives."""
-        try:
-            frame, seen = self._compute(frame)
-        except pl.exceptions.PolarsError as error:
-            raise InputError(f"--derive or --where: {evaluation_fault(error)}.") from error
+        frame, seen = self.program.run(frame, observe=self.observes)
         passes = frame[PASSES] if self.roles.model.where else None
         tallies = []
         for column in self.retyped:
@@ -87,17 +76,8 @@ class DerivedReader:
         if stored is not self.stored:
             return derived_reader(stored, self.roles)
         parts = [one.stored.part for one in evidence]
-        verdicts = Verdicts(
-            stored, parts, self.readings, self.cautions, lambda part: self._run(stored.read(part)[0])[0]
-        )
-        steps = [(step, [one.steps[at] for one in evidence]) for at, step in enumerate(self._steps)]
-        # What a text stands for comes first, since its other steps may have taken it for something else.
-        for probes in (True, False):
-            if [step for step, seen in steps if step.is_probe == probes and step.learn(seen, verdicts)]:
-                return derived_reader(stored, self.roles, self.readings)
-        for step, seen in steps:
-            step.judge(seen, verdicts)
-        if self._retype(evidence, verdicts):
+        verdicts = Verdicts(stored, parts, self.readings, self.cautions, self._reread)
+        if not self.program.settle([one.steps for one in evidence], verdicts) or self._retype(evidence, verdicts):
             return derived_reader(stored, self.roles, self.readings)
         extremes = {name: Extremes() for name in self.measured}
         for part, one in enumerate(evidence):
@@ -112,11 +92,8 @@ class DerivedReader:
 
     def only(self, names: Collection[str]) -> "DerivedReader":
         """Once settled, a reader of at least `names` and the filter, which reads and checks no more than it must."""
-        sources = (name for sql in self.roles.mentions.values() for name in sql.values())
-        needed = {*names, *sources, *(step.name for step in self.program)}
-        kept = [at for at, column in enumerate(self.stored.columns) if column.use.name in needed] or [0]
-        columns, dtypes = (tuple(each[at] for at in kept) for each in (self.stored.columns, self.stored.stored))
-        stored = replace(self.stored, columns=cast(Any, columns), stored=cast(Any, dtypes))
+        needed = {*names, *self.program.inputs, *self.program.converted}
+        stored = self.stored.only(needed)
         retyped = [column for column in self.retyped if column.use.name in needed]
         return replace(self, stored=stored, retyped=retyped, measured=(), moderators=(), observes=False)
 
@@ -126,58 +103,8 @@ class DerivedReader:
         if name not in self.roles.model.categorical and not is_coded:
             self._warn(check_case(name, values))
 
-    @property
-    def _steps(self) -> list[Step]:
-        return [step for assignment in self.program for step in assignment.steps]
-
-    def _compute(self, stored: pl.DataFrame) -> tuple[pl.DataFrame, list[Any]]:
-        if not self.program:
-            return stored, []
-        frame, applied = self._run(stored)
-        if not self.observes:
-            return self._finished(frame), []
-        passes = frame[PASSES] if self.roles.model.where else None
-        seen = [step.observe(frame, passes, each) for step, each in zip(self._steps, applied, strict=True)]
-        result = self._finished(frame)
-        for step, found in zip(self._steps, seen, strict=True):
-            if isinstance(step, ToDate) and not step.order and found.swappable:
-                other = ORDERS[found.order == ORDERS[0]]
-                # A part that proves an order has been read in it, and a clash with another part is refused.
-                found.matters = not found.proofs and not self._agree(
-                    result, self._run(stored, (step.source.key, other))[0]
-                )
-        return result, seen
-
-    def _run(self, frame: pl.DataFrame, swap: tuple[str, str] | None = None) -> tuple[pl.DataFrame, list[Any]]:
-        """`swap` gives one text another order of day and month."""
-        # A NaN in the file is missing, and must not pass for an undefined result of SQL.
-        inputs = {name for names in self.roles.mentions.values() for name in names.values()} - set(
-            self.roles.model.derive
-        )
-        floats = [name for name in inputs if frame[name].dtype.is_float()]
-        frame, applied = frame.with_columns(frame[name].alias("").fill_nan(None).alias(name) for name in floats), []
-        for assignment in self.program:
-            for step in assignment.steps:
-                if swap and isinstance(step, ToDate) and step.source.key == swap[0]:
-                    step = replace(step, order=swap[1])
-                frame, found = step.apply(frame)
-                applied.append(found)
-            frame = frame.with_columns(assignment.expression.alias(assignment.name))
-        return frame, applied
-
-    def _finished(self, frame: pl.DataFrame) -> pl.DataFrame:
-        frame = frame.clone()
-        hidden = {name: frame.drop_in_place(name) for name in frame.columns if name.startswith(HIDDEN)}
-        faces = [cells.alias(name.removeprefix(_FACE)) for name, cells in hidden.items() if name.startswith(_FACE)]
-        return frame.with_columns(*faces, *([frame[PASSES].fill_null(False)] if self.roles.model.where else []))
-
-    def _agree(self, result: pl.DataFrame, other: pl.DataFrame) -> bool:
-        model, other = self.roles.model, self._finished(other)
-        if model.where and not result[PASSES].equals(other[PASSES]):
-            return False
-        passes = result[PASSES] if model.where else evaluate(result, pl.lit(True))
-        used = [name for name in model.columns if name in result]
-        return all(result[name].alias("").filter(passes).equals(other[name].alias("").filter(passes)) for name in used)
+    def _reread(self, part: Any) -> pl.DataFrame:
+        return self.program.compute(self.stored.only(self.program.inputs).read(part)[0])[0]
 
     def _retype(self, evidence: Sequence[PartEvidence], verdicts: Verdicts) -> bool:
         changed = False
@@ -186,7 +113,7 @@ class DerivedReader:
             for part, one in enumerate(evidence):
                 tally.add(one.retyped[at] or Tally(), part)
             typed = column.settled(tally, self.stored.rule, verdicts.place).typed
-            self.readings.numbers[column.use.name] = typed
+            self.readings.columns[column.use.name] = typed
             changed |= typed != column.typed
         return changed
 
@@ -200,9 +127,6 @@ class DerivedReader:
     def _warn(self, caution: Caution | None) -> None:
         if caution and caution not in self.cautions:
             self.cautions.append(caution)
-
-
-_FACE = HIDDEN + "face "
 
 
 def stored_reader(table: Table, models: Sequence[Roles]) -> ColumnReader:
@@ -249,9 +173,13 @@ def derived_reader(stored: ColumnReader, roles: Roles, readings: Readings | None
     }
     readings = readings or _first_readings(columns.values())
     scope = Scope(operands, readings, stored.date_order, frozenset(columns))
-    program, faces = _compile(roles, scope)
-    retyped = [column for column in _refused_columns(roles, scope, columns, all_uses) if column.use.name not in faces]
-    schema = {**stored.schema, **{name: scope.columns[name].dtype for name in model.derive}, **faces}
+    program = compile_program(roles, scope)
+    retyped = [
+        column
+        for column in _refused_columns(roles, scope, columns, readings)
+        if column.use.name not in program.converted
+    ]
+    schema = {**stored.schema, **{name: scope.columns[name].dtype for name in model.derive}, **program.converted}
     schema |= {column.use.name: column.typed.dtype for column in retyped if column.use.name in model.columns}
     categories = frozenset(
         name
@@ -280,47 +208,10 @@ def _first_readings(columns: Collection[Column]) -> Readings:
     return Readings(timed={Operand({"Column": column.use.name}, pl.String()).key for column in timed})
 
 
-def _compile(roles: Roles, scope: Scope) -> tuple[list[Assignment], dict[str, pl.DataType]]:
-    """The program, and the type of each column that the model takes otherwise than SQL does."""
-    model, program, faces = roles.model, list[Assignment](), {}
-
-    def assign(name: str, expression: pl.Expr) -> None:
-        program.append(Assignment(name, scope.steps, expression))
-        scope.steps = []
-
-    filtering = {root for sql in model.where for name in roles.mentions[sql].values() for root in roles.roots(name)}
-    for name, sql in model.derive.items():
-        scope.filters = name in filtering
-        result = compile_in(scope, sql, "--derive", roles.mentions[sql])
-        scope.columns[name] = Operand(
-            {"Column": name}, result.dtype, None, result.labels, result.refused, result.is_span
-        )
-        assign(name, result.expression)
-    if model.where:
-        scope.filters = True
-        conditions = [compile_in(scope, sql, "--where", roles.mentions[sql]).expression for sql in model.where]
-        assign(PASSES, pl.all_horizontal(conditions))
-    scope.filters = False
-    for name in union((model.y, model.numeric, model.auxiliary, filter(None, (model.weight_column, model.time)))):
-        operand, scope.origin = scope.columns[name], "--time" if name == model.time else f"'{name}'"
-        if name == model.time and operand.is_text and scope.kind(operand, "date") == "date":
-            face = scope.as_date(operand)
-        elif operand.is_text and (operand.has_codes or (name in model.derive and name in model.numeric)):
-            face = scope.as_number(operand)
-        else:
-            continue
-        faces[name] = face.dtype
-        assign(_FACE + name, face.expression)
-    if scope.steps:
-        assign(HIDDEN, pl.lit(None))
-    return program, faces
-
-
-def _refused_columns(roles: Roles, scope: Scope, stored: Mapping[str, Column], uses: Mapping[str, Use]) -> list[Column]:
+def _refused_columns(roles: Roles, scope: Scope, stored: Mapping[str, Column], readings: Readings) -> list[Column]:
     """Those that were refused as the file has them, and the text that the model derives from these."""
     model, found = roles.model, []
-    known = scope.readings.numbers if scope.readings else {}
-    for name, use in uses.items():
+    for name, use in _all_uses(roles).items():
         use = replace(use, excusable=False)
         if name in stored and stored[name].typed.refused:
             column = replace(
@@ -341,7 +232,7 @@ def _refused_columns(roles: Roles, scope: Scope, stored: Mapping[str, Column], u
             column, first = Column(0, use, TEXT, sample=Tally()), Typed(pl.Float64())
         else:
             continue
-        found.append(replace(column, typed=known.get(name, first)))
+        found.append(replace(column, typed=readings.columns.get(name, first)))
     return found
 
 

@@ -1,6 +1,6 @@
 """Read columns with a guess at their types, and judge the guess on all the evidence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -79,6 +79,13 @@ class ColumnReader:
                     tally.add(found, number)
             tallies.append(tally)
         return self.rule.knowing(zip((column.use for column in self.columns), tallies, strict=True)), tallies
+
+    def only(self, names: Collection[str]) -> Self:
+        """A reader of these columns, or failing any, of one that counts the rows."""
+        kept = [at for at, column in enumerate(self.columns) if column.use.name in names] or [0]
+        return replace(
+            self, columns=tuple(self.columns[at] for at in kept), stored=tuple(self.stored[at] for at in kept)
+        )
 
     def note(self, code: str, message: str) -> None:
         """Say what was chosen for the user."""

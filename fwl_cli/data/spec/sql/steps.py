@@ -28,6 +28,7 @@ class Readings:
 
     kinds: dict[str, Kind] = field(default_factory=dict)
     numbers: dict[str, Typed] = field(default_factory=dict)
+    columns: dict[str, Typed] = field(default_factory=dict)  # by name: those typed on the rows that pass
     orders: dict[str, str] = field(default_factory=dict)
     timed: set[str] = field(default_factory=set)  # timestamps rather than dates
 

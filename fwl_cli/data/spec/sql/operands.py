@@ -9,9 +9,9 @@ from functools import cached_property
 
 import polars as pl
 
-from fwl_cli.data.spec.steps import Kind, Probe, Readings, Source, Step, ToDate, ToNumber
-from fwl_cli.data.spec.syntax import RefusalError
-from fwl_cli.data.spec.tree import Node, columns_in, to_expression, to_node
+from fwl_cli.data.spec.sql.steps import Kind, Probe, Readings, Source, Step, ToDate, ToNumber
+from fwl_cli.data.spec.sql.syntax import RefusalError
+from fwl_cli.data.spec.sql.tree import Node, columns_in, to_expression, to_node
 from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import as_days, read_dates
 from fwl_cli.data.types.labels import Labels

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from fwl_cli.data.spec.operands import Operand, Scope, is_numeral, numerals
-from fwl_cli.data.spec.steps import Kind, Match
-from fwl_cli.data.spec.syntax import RefusalError
+from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
+from fwl_cli.data.spec.sql.steps import Kind, Match
+from fwl_cli.data.spec.sql.syntax import RefusalError
 from fwl_cli.data.types.dates import looks_like_date, read_dates
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from fwl_cli.data.spec.syntax import NOT_ROW_WISE, OWN, TOO_DEEP, RefusalError, parse_fault, standard_sql
+from fwl_cli.data.spec.sql.syntax import NOT_ROW_WISE, OWN, TOO_DEEP, RefusalError, parse_fault, standard_sql
 
 Node = Any
 """An expression as Polars writes it in JSON: {kind: body}."""

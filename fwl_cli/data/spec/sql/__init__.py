@@ -1,0 +1,1 @@
+"""From SQL text to a Polars expression, and the steps that must run before it."""
