@@ -113,8 +113,8 @@ class _Summary:
         if model.by:
             keys = pl.DataFrame({str(at): self._kept([f[name] for f in frames]) for at, name in enumerate(model.by)})
             keys = keys.fill_nan(None)
-            for name, values in zip(model.by, keys, strict=True):
-                reader.inspect_levels(name, values.unique())
+            levels = {name: values.unique() for name, values in zip(model.by, keys, strict=True)}
+            reader.inspect_levels(levels, lambda: levels)
             sizes = keys.drop_nulls().group_by(keys.columns).len().sort(keys.columns)
             if len(sizes) > MOST_GROUPS:
                 raise InputError(

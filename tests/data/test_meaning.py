@@ -15,6 +15,7 @@ from fwl_cli.data.spec.derived import PASSES, derived_reader, stored_reader
 from fwl_cli.data.spec.roles import assign_roles, mentioned
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading, Request
+from tests import frames
 
 ROWS = 120
 RNG = np.random.default_rng(5)
@@ -56,9 +57,9 @@ def computed(path, sql, where=(), **reading):
         roles = assign_roles(request, table.columns, table.name)
         reader = derived_reader(stored_reader(table, [roles]), roles)
         while True:
-            frames, evidence = zip(*map(reader.read, table.parts), strict=True)
+            parts, evidence = zip(*map(reader.read, table.parts), strict=True)
             if (settled := reader.settle(evidence)) is reader:
-                frame = pl.concat(frames)
+                frame = pl.concat(parts)
                 return (frame.filter(frame[PASSES]) if where else frame)["v"].to_list()
             reader = settled
 
@@ -185,6 +186,23 @@ def test_time_takes_dates_in_text(save, fit, kind):
     assert by_date["ols"] == by_number["ols"]
 
 
+def test_stata_and_workbook_dates(save, tmp_path):
+    pytest.importorskip("fastexcel")
+    pl.DataFrame({"y": Y, "d": DAYS}).write_excel(book := tmp_path / "a.xlsx")
+    for path in (book, save("dta", d=DAYS)):
+        assert computed(path, f"d <= '{DAYS[3]}' and month(d) > 1") == [d <= DAYS[3] and d.month > 1 for d in DAYS]
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_parts_that_are_read_again_mean_the_same(held):
+    days = ["01/02/2020"] * 60 + [f"{day:%d/%m/%Y}" for day in DAYS[60:]]
+    ages = ["4o", *map(str, np.arange(1, ROWS) % 7)]
+    options = {"derive": ["m = month(d)", "a = cast(age as double)"], "where": ["age <> '4o'"], "controls": "m a"}
+    found = frames.fit({"y": Y, "x": X, "d": days, "age": ages}, batch=25, held=held, **options)
+    months = [int(day[3:5]) for day in days]
+    assert found.ols["x"].coef == pytest.approx(slope(months, np.arange(ROWS) % 7, rows=slice(1, None)))
+
+
 def test_a_stored_duration_is_days(save):
     assert computed(save("parquet", s=[timedelta(49), timedelta(hours=36)]), "s")[:2] == [49, 1.5]
 
@@ -254,6 +272,10 @@ def test_a_comma_beside_decimal_points(save, fit):
     refusal = fit(path, options)
     assert coef(fit(path, options + advice(refusal, "--categorical"))) == slope(dummies(cells))
     assert coef(fit(path, options + advice(refusal, "--numeric"))) == slope([float(c.replace(",", ".")) for c in cells])
+
+
+def test_a_comma_that_can_be_no_list_is_decimal(save):
+    assert computed(save(q=["1,2"] * (ROWS - 1) + ["3,05"]), "q")[-2:] == [1.2, 3.05]
 
 
 @pytest.mark.parametrize("order", [1, -1])

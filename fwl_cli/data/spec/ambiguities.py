@@ -104,24 +104,26 @@ def refuse_products(model: Model, categories: Collection[str], extremes: Mapping
             )
 
 
-def check_case(name: str, values: pl.Series) -> Caution | None:
-    """Among a few levels, two that differ only in case are probably one. Among many, they may well be identifiers."""
+def case_twins(values: pl.Series) -> list[str]:
+    """Two of the distinct values that differ only in case, if any do."""
     if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return None
+        return []
     levels = values.alias("").cast(pl.String).drop_nulls()
-    if not _mixes_cases(levels):
+    if not _mixes_cases(levels) or (folded := levels.str.to_lowercase()).n_unique() == len(levels):
+        return []
+    return levels.filter(folded == folded.filter(folded.is_duplicated()).min()).sort(descending=True).head(2).to_list()
+
+
+def check_case(name: str, values: pl.Series) -> Caution | None:
+    """Among a few levels, such twins are probably one. Among many, they may well be identifiers."""
+    if not (twins := case_twins(values)):
         return None
-    folded = levels.str.to_lowercase()
-    if folded.n_unique() == len(levels):
-        return None
-    first = folded.filter(folded.is_duplicated()).min()
-    one, other = levels.filter(folded == first).sort(descending=True).head(2)
     join = "--derive " + quote(f"{as_name(name + '_lower')} = lower({as_name(name)})")
     message = (
-        f"The levels {one!r} and {other!r} of {name} differ only in case. Say --categorical {quote(name)} to keep them "
+        f"The levels {twins[0]!r} and {twins[1]!r} of {name} differ only in case. Say --categorical {quote(name)} to keep them "
         f"apart, or join them with {join} and use that column."
     )
-    if len(levels) <= MOST_LEVELS_TO_REFUSE:
+    if values.count() <= MOST_LEVELS_TO_REFUSE:
         raise InputError(message)
     return Caution("levels_differ_in_case", message)
 

@@ -1,6 +1,6 @@
 """A model's view of a table: its stored columns, its derived ones, and its filter, for every row."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from shlex import quote
 from typing import TYPE_CHECKING, Any, cast
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import polars as pl
 
 from fwl_cli.data.files.protocol import Table
-from fwl_cli.data.spec.ambiguities import check_case, measured_columns, refuse_products, refuse_sentinels
+from fwl_cli.data.spec.ambiguities import case_twins, check_case, measured_columns, refuse_products, refuse_sentinels
 from fwl_cli.data.spec.moderators import Moderator, lacking_moderators
 from fwl_cli.data.spec.program import PASSES, Program, compile_program
 from fwl_cli.data.spec.roles import Roles
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from fwl_cli.data.files.stack import Stack
 
 __all__ = ["PASSES", "DerivedReader", "derived_reader", "is_number", "stored_reader", "uses"]
+
+Levels = Mapping[str, pl.Series]
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,13 @@ class DerivedReader:
         retyped = [column for column in self.retyped if column.use.name in needed]
         return replace(self, stored=stored, retyped=retyped, measured=(), moderators=(), observes=False)
 
-    def inspect_levels(self, name: str, values: pl.Series) -> None:
-        """`values` are a factor's distinct values in the rows that pass the filter."""
-        is_coded = any(column.use.name == name and column.labels for column in self.stored.columns)
-        if name not in self.roles.model.categorical and not is_coded:
-            self._warn(check_case(name, values))
+    def inspect_levels(self, levels: Levels, levels_that_pass: Callable[[], Levels]) -> None:
+        """Given each factor's distinct values. Finding those that pass the filter may cost a pass over the rows."""
+        settled = {*self.roles.model.categorical, *(column.use.name for column in self.stored.columns if column.labels)}
+        if suspects := [name for name, values in levels.items() if name not in settled and case_twins(values)]:
+            passing = levels_that_pass()
+            for name in suspects:
+                self._warn(check_case(name, passing[name]))
 
     def _reread(self, part: Any) -> pl.DataFrame:
         return self.program.compute(self.stored.only(self.program.inputs).read(part)[0])[0]

@@ -74,6 +74,7 @@ class ColumnReader:
             # The sample's rows are counted with the first part. It only lends the cells to quote.
             shapes = column.sample.shapes if column.sample else {}
             tally = Tally({shape: replace(seen, count=0) for shape, seen in shapes.items()})
+            tally.unlike_list = bool(column.sample and column.sample.unlike_list)
             for number, one in enumerate(evidence):
                 if found := one.tallies[index]:
                     tally.add(found, number)

@@ -73,6 +73,10 @@ class Rule:
     def _in_file(self) -> frozenset[str]:
         return self.proven | self.look_around()
 
+    def _has_points(self) -> bool:
+        """Among semicolons, a point in a column that is not used is more likely part of a code."""
+        return "." in (self.proven if self.separator == ";" else self._in_file)
+
     def _is_usual(self, mark: str) -> bool:
         """Semicolons mostly come with decimal commas, so there a point needs a proof. Tabs come with either."""
         if self.proven:
@@ -143,7 +147,7 @@ class Rule:
                 f"Column {use.name} has both {shown(proofs['.'])} and {shown(proofs[','])}. "
                 "Mend the one that is wrong: a column has one --decimal mark."
             )
-        if "," in proofs and not use.numeric and "." in self._in_file:
+        if "," in proofs and not (use.numeric or tally.unlike_list) and self._has_points():
             name = quote(use.name)
             raise InputError(
                 f"Column {use.name} has {shown(proofs[','])}, while other columns have decimal points. Say --numeric "

@@ -16,6 +16,7 @@ _LEAD = f"(?:[-+−]?(?:{CURRENCY}[ \u00a0]*)?|{CURRENCY}[ \u00a0]*[-+−])"
 _TAIL = f"(?:[ \u00a0\u202f]*(?:{CURRENCY}|%))?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _FIRST_GROUP = "[1-9][0-9]{0,2}"
+_LIST = "[0-9]+,(?:0|[1-9][0-9]*)"
 _EXAMPLES = 50
 _SHEET_ERRORS = ["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"]
 
@@ -77,6 +78,7 @@ class Tally:
     words: set[str] = field(default_factory=set)  # some of them
     units: set[str] = field(default_factory=set)  # currency signs, and %
     bare: Seen | None = None  # the first number without one, other than zero
+    unlike_list: bool = False  # some cell, such as 3,05 or -1,5, can only have a decimal comma
     hundreds: int = 0  # whole numbers of three digits
     na: Seen | None = None  # the first NA, which may be Namibia
     error: Seen | None = None  # the first of a spreadsheet's error values
@@ -109,6 +111,7 @@ class Tally:
         self.bare = self.bare or in_part(other.bare, part)
         self.units |= other.units
         self.hundreds += other.hundreds
+        self.unlike_list |= other.unlike_list
         self.varied |= other.varied
         self.too_long |= other.too_long
         self.distinct += other.distinct
@@ -127,6 +130,7 @@ def tally_few(cells: Iterable[tuple[int, str]]) -> Tally:
             tally.hundreds += len(cell.lstrip("-")) == 3
         elif cell.endswith("%"):
             tally.units.add("%")
+        tally.unlike_list |= shape is Shape.COMMA and not re.fullmatch(_LIST, cell)
     return tally
 
 
@@ -155,6 +159,8 @@ def tally_cells(cells: pl.Series) -> Tally:
         tally.add(Tally({shape: Seen(int(taken["count"].sum()), cell, cells.index_of(cell) or 0)}), 0)
         if shape is Shape.WORD:
             tally.words |= set(taken["cell"].head(2000).unique(maintain_order=True).head(_EXAMPLES))
+        elif shape is Shape.COMMA:
+            tally.unlike_list |= not taken["cell"].str.contains(f"^{_LIST}$").all()
         elif shape is Shape.WHOLE:
             tally.hundreds += int((taken["cell"].str.strip_chars_start("-").str.len_bytes() == 3).sum())
     if tally.has(Shape.WORD) and values.str.starts_with("#").any():
