@@ -214,8 +214,8 @@ class Run:
         shares = self._method.shares_samples(self.model)
         self._outcome_sets = pool.outcome_sets() if shares else [(name,) for name in self.model.y]
         self._pool, self._clock, self._notes = pool, clock, tuple(table.notes)
-        for name, values in pool.levels_that_pass().items():
-            pool.view.reader.inspect_levels(name, values)
+        levels = {name: dictionary.series for name, dictionary in pool.dataset.dictionaries.items()}
+        pool.view.reader.inspect_levels(levels, pool.levels_that_pass)
 
     def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
