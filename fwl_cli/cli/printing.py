@@ -90,7 +90,7 @@ def paper_table(models: Sequence[tuple[str, Result]], paper: Paper, format: str,
     controls = list(dict.fromkeys(name for _, fit in columns for name in fit.controls))
     style = Style(
         labels=[text(label) for label in _labels(paper.labels, len(columns))] or names,
-        names={name: text(new) for name, new in _new_names(paper.rename, shown_names(columns)).items()},
+        names={name: text(new) for name, new in new_names(paper.rename, shown_names(columns)).items()},
         decimals=paper.decimals,
         stars=paper.stars,
         mean=paper.mean,
@@ -126,7 +126,7 @@ def _labels(typed: Sequence[str], fits: int) -> Sequence[str]:
     return labels
 
 
-def _new_names(items: Sequence[str], known: Collection[str]) -> dict[str, str]:
+def new_names(items: Sequence[str], known: Collection[str]) -> dict[str, str]:
     names = {}
     for item in items:
         # A level's own name holds an equals sign, so the longest known name wins.

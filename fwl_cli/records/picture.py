@@ -1,6 +1,6 @@
 """What `fwl plot` draws, as frozen data in the units of its axes. Names are raw: each renderer escapes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fwl_cli.records.result import Estimate, Fit, Result
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Pair = tuple[float, float]
 
 
@@ -83,6 +84,7 @@ class Chart:
 
     outcome: str
     subject: str  # the term or treatment, and the group; empty where the entries are the terms
+    against: str  # the term's reference level, where the entries are groups
     across: str  # what the entries are levels of; empty where they are terms
     levels: Axis
     values: Axis
@@ -92,7 +94,61 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Pooled:
+    """A curve whose neighbouring specifications share columns."""
+
+    edges: Floats  # (columns + 1,), counted in specifications
+    low: Floats  # the least of their intervals' ends
+    high: Floats
+    included: Floats  # (items, columns): the share of them that has the item
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One term's estimates over the specifications. Each array has one figure for each of them, from left to right."""
+
+    outcome: str
+    subject: str  # the term, and the group
+    items: tuple[str, ...]
+    ranked: bool  # by their estimates, as subsets are; steps keep their order
+    coef: Floats
+    low: Floats
+    high: Floats
+    significant: Mask
+    included: Mask  # (items, specifications)
+    values: Axis
+    cut: int  # intervals that run beyond `values`
+    findings: str  # their range, and how many have each sign
+
+    def pooled(self, columns: int) -> Pooled:
+        edges = np.unique(np.linspace(0, len(self.coef), columns + 1).round().astype(int))
+        low, high = np.minimum.reduceat(self.low, edges[:-1]), np.maximum.reduceat(self.high, edges[:-1])
+        included = np.add.reduceat(self.included, edges[:-1], axis=1, dtype=float) / np.diff(edges)
+        return Pooled(edges.astype(float), low, high, included)
+
+    def landmarks(self, marks: str) -> Iterator[tuple[str, str, int]]:
+        """The name, the mark and the place of the specifications with no item and with all, if they were estimated."""
+        found = {"no item": ~self.included.any(axis=0), "every item": self.included.all(axis=0)}
+        for (name, where), mark in zip(found.items(), marks, strict=True):
+            if where.any():
+                yield name, mark, int(where.argmax())
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The user's own words. None leaves the usual ones, and empty text leaves none."""
+
+    title: str | None = None
+    x: str | None = None
+    y: str | None = None
+    footnote: bool = True
+
+
+@dataclass(frozen=True)
 class Picture:
     result: Result
     relations: tuple[Relation, ...]
     charts: tuple[Chart, ...]
+    curves: tuple[Curve, ...] = ()
+    sources: tuple[tuple[str, Result], ...] = ()  # several models by name, where `result` holds them as its groups
+    wording: Wording = Wording()

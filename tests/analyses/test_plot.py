@@ -280,7 +280,7 @@ def test_few_groups_get_a_chart_each_on_one_scale():
 def test_groups_with_different_references_are_not_set_side_by_side():
     data = sample()
     data["x"] = np.where(data["i"] > 0, "c", np.where(data["h"] == 0, "b", "a"))
-    found = {chart.subject: list(entries(chart)) for chart in draw(data, by="h").charts}
+    found = {f"{chart.subject} against {chart.against}": list(entries(chart)) for chart in draw(data, by="h").charts}
     assert found == {"x=c against b": ["0"], "x=c against a": ["1", "2", "3", "4"]}
 
 

@@ -23,6 +23,7 @@ SPARSE = 3  # numbered levels that leave more steps than this for each are codes
 class _Key:
     outcome: str
     subject: str
+    against: str
     across: str
     unit: str  # an outcome's charts share a scale where this is the same
 
@@ -45,23 +46,22 @@ def charts_of(model: Model, pairs: Sequence[tuple[Fit, Treatment]]) -> list[Char
     by_unit: defaultdict[tuple[str, str], list[Estimate | None]] = defaultdict(list)
     for key, entries in found.items():
         by_unit[key.outcome, key.unit] += [estimate for _, estimate in entries]
-    scales = {unit: _value_axis(estimates) for unit, estimates in by_unit.items()}
+    scales = {unit: value_axis(estimates) for unit, estimates in by_unit.items()}
     return [_chart(key, found[key], scales[key.outcome, key.unit]) for key in keys]
 
 
 def _across_groups(fit: Fit, treatment: Treatment) -> Iterator[tuple[_Key, _Named]]:
     """A group that lacks the others' reference level answers another question, so it gets a chart of its own."""
     group = fit.group or {}
-    against = f" against {', '.join(treatment.references)}" if treatment.references else ""
     for term in treatment.terms:
-        key = _Key(fit.outcome, term + against, ", ".join(group), treatment.name)
+        key = _Key(fit.outcome, term, ", ".join(treatment.references), ", ".join(group), treatment.name)
         yield key, (", ".join(map(label, group.values())), fit.estimate[term])
 
 
 def _across_levels(fit: Fit, treatment: Treatment) -> Iterator[tuple[_Key, _Named]]:
     """Numeric treatments have no levels, so they share one chart."""
     name = treatment.name if treatment.across else ""
-    key = _Key(fit.outcome, ", ".join(filter(None, [name, group_label(fit.group)])), treatment.across, name)
+    key = _Key(fit.outcome, ", ".join(filter(None, [name, group_label(fit.group)])), "", treatment.across, name)
     for level, term in treatment.levels:
         yield key, (level, None if term is None else fit.estimate[term])
 
@@ -77,7 +77,7 @@ def _chart(key: _Key, named: Sequence[_Named], values: Axis) -> Chart:
     cut = sum(each.ends[0] < values.low or each.ends[1] > values.high for each in estimates if each)
     entries = tuple(map(Entry, positions.tolist(), estimates))
     upright = numbers is not None or len(names) > MOST_NAMES_DOWN
-    return Chart(key.outcome, key.subject, key.across, levels, values, entries, upright, cut)
+    return Chart(key.outcome, key.subject, key.against, key.across, levels, values, entries, upright, cut)
 
 
 def _numbers(names: Sequence[str]) -> Floats | None:
@@ -95,7 +95,7 @@ def _spaced(numbers: Floats) -> Floats:
     return np.searchsorted(ordered, numbers).astype(float)
 
 
-def _value_axis(estimates: Sequence[Estimate | None]) -> Axis:
+def value_axis(estimates: Sequence[Estimate | None]) -> Axis:
     """Holds every estimate, and zero unless it is so far away that the estimates would shrink to one spot."""
     coef, low, high = np.array([(each.coef, *each.ends) for each in estimates if each]).T
     usual = high - low <= WIDE * np.median(high - low)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from fwl_cli import pipeline
 from fwl_cli.analyses.plot.charts import charts_of
-from fwl_cli.analyses.plot.levels import Treatment, treatments_of
+from fwl_cli.analyses.plot.estimates import drawable, picture_of
+from fwl_cli.analyses.plot.levels import Treatment, recorded_treatments, treatments_of
 from fwl_cli.analyses.plot.relations import Marking, relations_of
 from fwl_cli.errors import InputError
 from fwl_cli.methods import method_of
@@ -13,8 +14,8 @@ from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Fit
 
 MOST_RELATIONS = 6
-MOST_CHARTS = 24
 MOST_BINS = 1_000
+_LIBRARY = 70 * 2**20  # bytes that Matplotlib takes
 FOR_FILE = Marking(most_points=5_000, density=True)
 FOR_TERMINAL = Marking(most_points=500, density=False)
 
@@ -22,12 +23,17 @@ FOR_TERMINAL = Marking(most_points=500, density=False)
 def gather(request: Request, marking: Marking, *, estimates: bool = False, progress: Progress | None = None) -> Picture:
     """With `estimates`, no term is drawn as a scatter."""
     _check_bins(request, marking.bins, estimates)
-    estimates |= bool(method_of(request).without_scatter)
+    if request.steps or request.optional:
+        with pipeline.open_run(request, progress, command="plot", reserve=_LIBRARY) as run:
+            return picture_of([("", run.result(run.samples()))])
+    has_scatter = not method_of(request).without_scatter
     relations: list[Relation] = []
     charted: list[tuple[Fit, Treatment]] = []
 
     def drawn(outcome: pipeline.Outcome) -> pipeline.Outcome:
-        if outcome.fitted and outcome.fits:
+        if not (has_scatter and outcome.fitted):
+            charted.extend((fit, each) for fit in outcome.fits for each in recorded_treatments(fit))
+        elif outcome.fits:
             treatments = list(treatments_of(outcome.linear or outcome.fitted))
             single = [] if estimates or request.by else [each for each in treatments if len(each.terms) == 1]
             if len(single) * len(outcome.fitted.model.y) > MOST_RELATIONS:
@@ -38,12 +44,16 @@ def gather(request: Request, marking: Marking, *, estimates: bool = False, progr
             charted.extend((fit, each) for fit in outcome.fits for each in treatments if each not in single)
         return replace(outcome, fitted=None, linear=None)
 
-    with pipeline.open_run(request, progress, command="plot", reserve=70 * 2**20) as run:
+    with pipeline.open_run(request, progress, command="plot", reserve=_LIBRARY) as run:
         result = run.result(map(drawn, run.samples()))
     relations.sort(key=lambda relation: result.model.y.index(relation.fit.outcome))
     picture = Picture(result, tuple(relations), tuple(charts_of(result.model, charted)))
-    _check_drawable(picture, marking.bins)
-    return picture
+    if marking.bins and picture.charts and not picture.relations:
+        raise InputError(
+            f"A treatment of three or more levels, or more than {MOST_RELATIONS} pairs of outcome and treatment, "
+            "is drawn as estimates, so --bins has nothing to bin. Leave it out."
+        )
+    return drawable(picture)
 
 
 def _check_bins(request: Request, bins: int | None, estimates: bool) -> None:
@@ -51,24 +61,6 @@ def _check_bins(request: Request, bins: int | None, estimates: bool) -> None:
         raise InputError(f"--bins is {bins}; it takes a number from 2 to {MOST_BINS:,}.")
     if bins and (reason := method_of(request).without_scatter):
         raise InputError(f"--method {request.method} is drawn as estimates, since {reason}. Leave --bins out.")
-    if bins and (request.by or estimates):
-        option = "--by" if request.by else "--estimates"
+    given = {"--by": request.by, "--estimates": estimates, "--steps": request.steps, "--optional": request.optional}
+    if bins and (option := next(filter(given.get, given), None)):
         raise InputError(f"{option} draws estimates and no rows, so --bins has nothing to bin. Leave one of them out.")
-
-
-def _check_drawable(picture: Picture, bins: int | None) -> None:
-    if bins and picture.charts and not picture.relations:
-        raise InputError(
-            f"A treatment of three or more levels, or more than {MOST_RELATIONS} pairs of outcome and treatment, "
-            "is drawn as estimates, so --bins has nothing to bin. Leave it out."
-        )
-    if len(picture.charts) > MOST_CHARTS:
-        raise InputError(
-            f"These estimates need {len(picture.charts):,} charts; the limit is {MOST_CHARTS}. Name fewer outcomes or "
-            "treatments, narrow the groups with --where, or draw from `fwl fit --format csv`."
-        )
-    if picture.result.model.test and len(picture.result.fits) > MOST_CHARTS:
-        raise InputError(
-            f"--test would add a line for each of {len(picture.result.fits):,} fits; the limit is {MOST_CHARTS}. "
-            "Leave it out: `fwl fit` prints them all."
-        )

@@ -1,11 +1,18 @@
 """Which level each of a treatment's terms stands for."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fwl_cli.batch import factor_of, label
 from fwl_cli.records.request import Term, Value, term_name
-from fwl_cli.regression.fitted import Fitted
+from fwl_cli.records.result import Fit
+
+if TYPE_CHECKING:
+    from fwl_cli.regression.fitted import Fitted
+
+SINCE = "periods since treatment"
 
 
 @dataclass(frozen=True)
@@ -30,13 +37,58 @@ class Treatment:
         return {float(term is not None): level for level, term in self.levels}
 
 
-def treatments_of(fitted: Fitted) -> Iterator[Treatment]:
+def treatments_of(fitted: "Fitted") -> Iterator[Treatment]:
     for term in fitted.model.treat:
         name = term_name(term)
         if not (factor := factor_of(term, fitted.sample.categories)):
             yield Treatment(name, "", ((name, name),))
         elif any((values := fitted.levels(term)).values()):
             yield _levelled(term, factor, values)
+
+
+def recorded_treatments(fit: Fit) -> Iterator[Treatment]:
+    """From the names of the answer's terms. A reference level comes first, since its place is not recorded."""
+    left = list(fit.estimate)
+    for name, use in fit.treatments.items():
+        periods = {term: found[1] for term in left if (found := re.fullmatch(rf"{re.escape(name)}@(-?\d+)", term))}
+        if periods:
+            # The average over all periods is in the note.
+            yield Treatment(name, SINCE, tuple((period, term) for term, period in periods.items()))
+            left = [term for term in left if term not in (name, *periods)]
+        elif use.kind != "number" and (treatment := _parsed(name, use.reference, _own(name, fit, left))):
+            yield treatment
+            left = [term for term in left if term not in treatment.terms]
+    yield from (Treatment(term, "", ((term, term),)) for term in left)
+
+
+def _own(name: str, fit: Fit, terms: Sequence[str]) -> list[str]:
+    """`a=1:b` is a term of the treatment `a:b`, although it could pass for a level of `a`."""
+    longer = [other for other in fit.treatments if other.startswith(f"{name}:")]
+    theirs = {term for other in longer if (found := _parsed(other, None, terms)) for term in found.terms}
+    return [term for term in terms if term not in theirs]
+
+
+def _parsed(name: str, reference: str | None, terms: Sequence[str]) -> Treatment | None:
+    """A column's own name may hold a colon, so that reading is tried after the one as an interaction."""
+    for columns in (tuple(name.split(":")), (name,)):
+        pattern = ":".join(rf"{re.escape(column)}(?:=(.*))?" for column in columns)
+        found = {term: match.groups() for term in terms if (match := re.fullmatch(pattern, term, re.DOTALL))}
+        if not found:
+            continue
+        first = next(iter(found.values()))
+        factor = tuple(column for column, level in zip(columns, first, strict=True) if level is not None)
+        values: dict[tuple[Value, ...], str | None] = {
+            tuple(level for level in levels if level is not None): term for term, levels in found.items()
+        }
+        if not factor or any(len(levels) != len(factor) for levels in values):
+            return None
+        omitted = (reference or "").split(":", len(factor) - 1)
+        if reference is not None and len(omitted) == len(factor):
+            levels = next(iter(values))
+            varies = [any(each[i] != levels[i] for each in values) or len(factor) == 1 for i in range(len(factor))]
+            values = {tuple(omitted[i] if varies[i] else levels[i] for i in range(len(factor))): None} | values
+        return _levelled(columns, factor, values)
+    return None
 
 
 def _levelled(treatment: Term, factor: Term, values: Mapping[tuple[Value, ...], str | None]) -> Treatment:

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from fwl_cli.records.picture import Chart, Picture, Relation
+from fwl_cli.records.picture import Chart, Curve, Picture, Relation, Wording
 from fwl_cli.records.request import Model
 from fwl_cli.report.plot import words
+from fwl_cli.report.plot.curve_panels import MOST_COLUMNS, draw_curve
 from fwl_cli.report.plot.panels import (
     CHARACTERS_AN_INCH,
     draw_chart,
@@ -26,6 +27,7 @@ from fwl_cli.report.plot.style import QUIET, cover_characters, paper_style
 # In inches.
 _WIDE, _NARROW, _MARGIN = 9.0, 6.5, 0.12
 _ROW, _PANEL, _NAME = 3.2, 2.25, 0.22
+_CURVE, _ITEM = 2.5, 0.17
 _HEADING_LINE, _NOTE_LINE = 0.18, 0.145
 _SHORT_NAME = 12  # characters
 _UNDATED: dict[str, dict[str, str | None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -47,6 +49,8 @@ def to_image(picture: Picture, format: str) -> Image:
 
 
 def compose(picture: Picture) -> Figure:
+    if picture.curves:
+        return _compose_curves(picture, picture.curves)
     model, relations, charts = picture.result.model, picture.relations, picture.charts
     width = max([_WIDE if relations or len(charts) > 1 else _NARROW, *(_row_width(model, r) for r in relations)])
     columns = _columns(charts)
@@ -56,15 +60,31 @@ def compose(picture: Picture) -> Figure:
     # Six columns divide into the panels of every row, whether it has one, two or three.
     grid = figure.add_gridspec(len(heights), 6, height_ratios=[height - 0.8 for height in heights])
     for row, relation in enumerate(relations):
-        _draw_relation(figure, [grid[row, first : first + 2] for first in (0, 2, 4)], model, relation)
+        _draw_relation(figure, [grid[row, first : first + 2] for first in (0, 2, 4)], model, relation, picture.wording)
     span = 6 // columns
     for row, members in enumerate(chart_rows, len(relations)):
         for column, chart in enumerate(members):
             axes = figure.add_subplot(grid[row, column * span : (column + 1) * span])
-            labels = words.chart_labels(model, chart)
+            labels = words.chart_labels(model, chart).worded(picture.wording)
             if len(charts) == 1 and not relations and (not model.by or chart.across == ", ".join(model.by)):
                 labels = replace(labels, title="")  # The heading says it.
             draw_chart(axes, chart, labels, (width / columns - 0.7, heights[row] - 0.6))
+    return figure
+
+
+def _compose_curves(picture: Picture, curves: Sequence[Curve]) -> Figure:
+    model, columns = picture.result.model, 1 if len(curves) == 1 else 2
+    rows, width = math.ceil(len(curves) / columns), _NARROW if columns == 1 else 1.2 * _WIDE
+    heights = [_CURVE, _ITEM * (len(model.items) + 0.5)]
+    figure = _page(picture, width, rows * (sum(heights) + 0.9))
+    grid = figure.add_gridspec(2 * rows, columns, height_ratios=heights * rows)
+    for place, curve in enumerate(curves):
+        row, column = divmod(place, columns)
+        labels = words.curve_labels(model, curve).worded(picture.wording)
+        if len(curves) == 1 and not model.by and "=" not in curve.subject:
+            labels = replace(labels, title="")  # The heading says it.
+        top, items = (figure.add_subplot(grid[2 * row + part, column]) for part in (0, 1))
+        draw_curve(top, items, curve, labels, words.tested(model), (width / columns - 1, _CURVE))
     return figure
 
 
@@ -89,10 +109,10 @@ def _chart_height(chart: Chart) -> float:
 def _page(picture: Picture, width: float, panels_height: float) -> Figure:
     room = (width - 2 * _MARGIN) * CHARACTERS_AN_INCH
     heading = wrapped(words.heading(picture), 1.05 * room, 5)
-    sentences = " ".join(words.notes(picture, shows_weights=True))
-    notes = "\n".join(wrapped(text, 1.42 * room, 60) for text in (words.sample(picture), sentences) if text)
-    top = 2 * _MARGIN + _HEADING_LINE * len(heading.splitlines())
-    bottom = 1.5 * _MARGIN + _NOTE_LINE * len(notes.splitlines())
+    sentences = " ".join([*words.curve_notes(picture, MOST_COLUMNS), *words.notes(picture, shows_weights=True)])
+    notes = "\n".join(wrapped(text, 1.42 * room, 60) for text in (*words.samples(picture), sentences) if text)
+    top = 2 * _MARGIN * bool(heading) + _HEADING_LINE * len(heading.splitlines())
+    bottom = 1.5 * _MARGIN * bool(notes) + _NOTE_LINE * len(notes.splitlines())
     height = top + panels_height + bottom
     layout = ConstrainedLayoutEngine(
         w_pad=_MARGIN, h_pad=0.09, wspace=0, hspace=0, rect=(0, bottom / height, 1, panels_height / height)
@@ -103,10 +123,12 @@ def _page(picture: Picture, width: float, panels_height: float) -> Figure:
     return figure
 
 
-def _draw_relation(figure: Figure, places: Sequence[SubplotSpec], model: Model, relation: Relation) -> None:
+def _draw_relation(
+    figure: Figure, places: Sequence[SubplotSpec], model: Model, relation: Relation, wording: Wording
+) -> None:
     raw, bare, fitted = (figure.add_subplot(place) for place in places)
-    labels = words.residual_labels(model, relation)
-    draw_scatter(raw, relation.raw, words.raw_labels(model, relation), _PANEL)
+    labels = words.residual_labels(model, relation).worded(wording)
+    draw_scatter(raw, relation.raw, words.raw_labels(model, relation).worded(wording), _PANEL)
     if relation.raw.slope:
         draw_slope(raw, relation.raw.slope, with_interval=False)
     unfitted = replace(labels, title="Residuals", figures=words.removed(model, relation))

@@ -53,9 +53,9 @@ def draw_scatter(axes: Axes, scatter: Scatter, labels: Labels, inches: float) ->
                 cells, _SHADES, PowerNorm(0.5, 0, 1), aspect="auto", interpolation="none", origin="lower", extent=extent
             )
     room = int(inches * CHARACTERS_AN_INCH)
-    _set_ticks(axes, ticks_across(scatter.x, room, _TICKS, room // 2), ticks(scatter.y, _TICKS))
+    set_ticks(axes, ticks_across(scatter.x, room, _TICKS, room // 2), ticks(scatter.y, _TICKS))
     axes.set(xlim=(scatter.x.low, scatter.x.high), ylim=(scatter.y.low, scatter.y.high))
-    _label(axes, labels, inches, inches)
+    label_axes(axes, labels, inches, inches)
 
 
 def _draw_points(axes: Axes, points: Points) -> None:
@@ -90,21 +90,21 @@ def draw_chart(axes: Axes, chart: Chart, labels: Labels, inches: tuple[float, fl
     axes.plot(*(references, [0] * len(references))[::order], "o", color=MARKS, markerfacecolor="white", markersize=5)
     levels, values, room = chart.levels, chart.values, int(inches[0] * CHARACTERS_AN_INCH)
     if chart.upright:
-        _set_ticks(axes, ticks_across(levels, room, 40), ticks(values, 8))
+        set_ticks(axes, ticks_across(levels, room, 40), ticks(values, 8))
         axes.set(xlim=(levels.low, levels.high), ylim=(values.low, values.high))
     else:
         names = {place: shortened(name, room // 2) for place, name in ticks(levels, len(chart.entries)).items()}
-        _set_ticks(axes, ticks_across(values, room - max(map(len, names.values())), 8), names)
+        set_ticks(axes, ticks_across(values, room - max(map(len, names.values())), 8), names)
         axes.set(xlim=(values.low, values.high), ylim=(levels.high, levels.low))
-    _label(axes, labels, *inches)
+    label_axes(axes, labels, *inches)
 
 
-def _set_ticks(axes: Axes, across: dict[float, str], up: dict[float, str]) -> None:
+def set_ticks(axes: Axes, across: dict[float, str], up: dict[float, str]) -> None:
     axes.set_xticks(list(across), list(map(_signed, across.values())))
     axes.set_yticks(list(up), list(map(_signed, up.values())))
 
 
-def _label(axes: Axes, labels: Labels, width: float, height: float) -> None:
+def label_axes(axes: Axes, labels: Labels, width: float, height: float) -> None:
     room = width * CHARACTERS_AN_INCH
     axes.set_xlabel(wrapped(labels.x, room))
     axes.set_ylabel(wrapped(labels.y, height * CHARACTERS_AN_INCH))

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import plotext  # type: ignore[import-untyped]
+from rich.cells import cell_len
 
-from fwl_cli.records.picture import Axis, BinMeans, Chart, Density, Picture, Scatter
+from fwl_cli.records.picture import Axis, BinMeans, Chart, Curve, Density, Picture, Scatter
+from fwl_cli.report.formats.escape import plain
 from fwl_cli.report.formats.terminal import to_terminal
 from fwl_cli.report.layout import Line
 from fwl_cli.report.plot import words
-from fwl_cli.report.plot.ticks import shortened, ticks, ticks_across
+from fwl_cli.report.plot.ticks import ranks, shortened, ticks, ticks_across
 
 _HEIGHT = 15
 _FRAME_LINES = 3  # its top, its bottom and the numbers below
 _DASHES = "Dashes mark the interval of the FWL slope, where it is wider than the line."
+_SHADES = "·░▒▓█"
 _MARKS, _LINE = "blue+", "red+"
 
 
@@ -21,25 +25,34 @@ def to_text(picture: Picture, width: int, colour: bool) -> str:
     def prose(*lines: Line) -> str:
         return to_terminal([[line for line in lines if line.text]], width, colour)
 
-    parts = [prose(Line(words.heading(picture), "strong"), Line(words.sample(picture)))]
-    for labels, drawing in _panels(picture, width):
+    parts = [prose(Line(words.heading(picture), "strong"), *map(Line, words.samples(picture)))]
+    for usual, drawings in _panels(picture, width):
+        labels = usual.worded(picture.wording)
         title = Line(", ".join(filter(None, [labels.title, labels.figures])), "strong")
         axes = Line("   ".join(f"{arrow} {name}" for arrow, name in (("↑", labels.y), ("→", labels.x)) if name))
-        frame = "".join(line.rstrip() + "\n" for line in drawing.string(colorless=not colour).splitlines())
+        lines = [line for drawing in drawings for line in drawing.string(colorless=not colour).splitlines()]
+        frame = "".join(line.rstrip() + "\n" for line in lines if line.strip())
         parts.append(prose(title, axes) + frame + prose(Line(labels.outside, "quiet")))
-    notes = [*words.notes(picture, shows_weights=False), _DASHES if picture.relations else ""]
+    room = min((_curve_room(curve, width) for curve in picture.curves), default=0)
+    notes = [*words.curve_notes(picture, room), *words.notes(picture, shows_weights=False)]
+    notes += [_DASHES] * bool(picture.relations and picture.wording.footnote)
+    if picture.curves:
+        tested = words.tested(picture.result.model)
+        notes.insert(0, f"● {tested}   ○ not significant" + "   □ no item   ◆ every item" * picture.curves[0].ranked)
     parts.append(prose(*(Line(note, "quiet") for note in notes)))
     return "\n".join(filter(None, parts))
 
 
-def _panels(picture: Picture, width: int) -> Iterator[tuple[words.Labels, Any]]:
+def _panels(picture: Picture, width: int) -> Iterator[tuple[words.Labels, list[Any]]]:
     """The residuals are drawn once, with their line, since a screen holds few panels."""
     model = picture.result.model
     for relation in picture.relations:
-        yield words.raw_labels(model, relation), _scatter(relation.raw, width, with_interval=False)
-        yield words.residual_labels(model, relation), _scatter(relation.residual, width, with_interval=True)
+        yield words.raw_labels(model, relation), [_scatter(relation.raw, width, with_interval=False)]
+        yield words.residual_labels(model, relation), [_scatter(relation.residual, width, with_interval=True)]
     for chart in picture.charts:
-        yield words.chart_labels(model, chart), _upright(chart, width) if chart.upright else _listed(chart, width)
+        yield words.chart_labels(model, chart), [_upright(chart, width) if chart.upright else _listed(chart, width)]
+    for curve in picture.curves:
+        yield words.curve_labels(model, curve), _curve(curve, width)
 
 
 def _scatter(scatter: Scatter, width: int, *, with_interval: bool) -> Any:
@@ -89,6 +102,49 @@ def _draw_entries(canvas: "_Canvas", chart: Chart) -> None:
     draw([position for position, _ in found], [each.coef for _, each in found], "●", _MARKS)
     references = [entry.position for entry in chart.entries if entry.estimate is None]
     draw(references, [0] * len(references), "○", _MARKS)
+
+
+def _curve_sides(curve: Curve, width: int) -> list[dict[float, str]]:
+    """The labels left of the curve and of its grid, padded alike so that their columns line up."""
+    items = {float(row): shortened(plain(item), width // 4) for row, item in enumerate(curve.items)}
+    sides = [ticks(curve.values, 6), items]
+    longest = max(cell_len(name) for side in sides for name in side.values())
+    return [{at: " " * (longest - cell_len(name)) + name for at, name in side.items()} for side in sides]
+
+
+def _curve_room(curve: Curve, width: int) -> int:
+    return width - cell_len(_curve_sides(curve, width)[1][0]) - 2
+
+
+def _curve(curve: Curve, width: int) -> list[Any]:
+    count, values, (numbers, items) = len(curve.coef), curve.values, _curve_sides(curve, width)
+    pooled = curve.pooled(_curve_room(curve, width))
+    columns, starts = np.arange(len(pooled.low)), pooled.edges.astype(int)
+
+    def column_of(place: float) -> int:
+        return int(np.searchsorted(pooled.edges, place, side="right")) - 1
+
+    canvas = _Canvas(Axis(-0.5, len(columns) - 0.5, {}), values, numbers, width, _HEIGHT)
+    if values.low < 0 < values.high:
+        canvas.draw([-0.5, len(columns) - 0.5], [0, 0], "┈", None, joined=True)
+    for column, low, high in zip(columns, pooled.low, pooled.high, strict=True):
+        canvas.draw([column] * 2, [max(low, values.low), min(high, values.high)], "│", _MARKS, joined=True)
+    middles = (starts[:-1] + starts[1:]) // 2
+    middles[[0, -1]] = 0, count - 1  # so that the lowest and the highest are drawn
+    for mark, shown in (("●", curve.significant[middles]), ("○", ~curve.significant[middles])):
+        canvas.draw(columns[shown], curve.coef[middles[shown]], mark, _MARKS)
+    for _, mark, place in curve.landmarks("□◆") if curve.ranked else ():
+        canvas.draw([column_of(place)], [curve.coef[place]], mark, _LINE)
+    top = canvas.figure.build()
+    below = {float(column_of(place - 1)): name for place, name in ranks(count, curve.ranked).items()}
+    rows = Axis(-0.5, len(items) - 0.5)
+    canvas = _Canvas(Axis(-0.5, len(columns) - 0.5, below), rows, items, width, len(items) + _FRAME_LINES)
+    canvas.figure.ruler("y").direction(-1)
+    shades = np.rint(pooled.included * (len(_SHADES) - 1))
+    for shade, mark in enumerate(_SHADES):
+        row, column = np.nonzero(shades == shade)
+        canvas.draw(column, row, mark, None)
+    return [top, canvas.figure.build()]
 
 
 class _Canvas:

@@ -28,6 +28,12 @@ def ticks_across(axis: Axis, room: int, most: int, longest: int = 24) -> dict[fl
     return found
 
 
+def ranks(count: int, ranked: bool) -> dict[float, str]:
+    """For specifications at 1, 2, and so on. Steps are numbered as the columns of their table are."""
+    places = range(1, count + 1) if count <= 17 else [1, *(count * quarter // 4 for quarter in range(1, 5))]
+    return {float(place): f"{place:,}" if ranked else f"({place})" for place in places}
+
+
 def shortened(text: str, longest: int) -> str:
     """Both ends stay, since like names often differ only at one."""
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - (longest + 1) // 2 :]}"
@@ -35,7 +41,7 @@ def shortened(text: str, longest: int) -> str:
 
 def _thinned(names: dict[float, str], most: int) -> dict[float, str]:
     places = sorted(names)
-    stride = math.ceil(len(places) / most)
+    stride = math.ceil(len(places) / most) or 1
     # In an event study, period 0 keeps its label.
     anchor = next((i for i, place in enumerate(places) if names[place] == "0"), 0)
     return {place: plain(names[place]) for place in places[anchor % stride :: stride]}

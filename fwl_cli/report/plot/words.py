@@ -1,16 +1,18 @@
 """The titles, labels and notes of a picture, which the file and the terminal share. All text here is raw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fwl_cli.records.picture import BinMeans, Chart, Density, Picture, Points, Relation, Scatter
+from fwl_cli.records.picture import BinMeans, Chart, Curve, Density, Picture, Points, Relation, Scatter, Wording
 from fwl_cli.records.request import Model
-from fwl_cli.records.result import Estimate, Fit
+from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.report.figures import counted, figure, last_place, percent, statistic
-from fwl_cli.report.views import phrases
+from fwl_cli.report.views import phrases, specifications
+from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label
 
 _NOTABLE_VARIATION = 0.05
+_MOST_AVERAGES = 6
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,43 @@ class Labels:
     y: str
     outside: str
 
+    def worded(self, wording: Wording) -> "Labels":
+        return replace(self, x=self.x if wording.x is None else wording.x, y=self.y if wording.y is None else wording.y)
+
 
 def heading(picture: Picture) -> str:
-    model, fits = picture.result.model, picture.result.fits
+    if picture.wording.title is not None:
+        return picture.wording.title
+    if picture.sources:
+        treatments = dict.fromkeys(name for fit in picture.result.fits for name in fit.treatments)
+        return f"{phrases.listed(picture.result.model.y)} on {phrases.listed(treatments)}, by model"
+    return _title(picture.result)
+
+
+def _title(result: Result) -> str:
+    model, fits = result.model, result.fits
+    if model.items:
+        return specifications.title(result)
     outcomes = list(dict.fromkeys(fit.outcome for fit in fits))
     return phrases.title(model, outcomes, fits) + (f", by {phrases.listed(model.by)}" if model.by else "")
 
 
-def sample(picture: Picture) -> str:
-    model, fits = picture.result.model, picture.result.fits
+def samples(picture: Picture) -> list[str]:
+    """A line for each model."""
+    if not picture.wording.footnote:
+        return []
+    each = [phrases.joined(f"{name}: {_title(result)}", _sample(result)) for name, result in picture.sources]
+    return each or [_sample(picture.result)]
+
+
+def _sample(result: Result) -> str:
+    model, fits = result.model, result.fits
     rows = phrases.span([fit.n for fit in fits], "row") + (" used" if len(fits) == 1 else " in each fit")
-    dropped = phrases.dropped_rows(fits) if len(fits) == 1 else ""
+    dropped = phrases.dropped_rows(fits[:1]) if len(model.y) == 1 and not model.by else ""
     used = ", ".join(filter(None, [rows, dropped]))
-    return phrases.joined(used, phrases.weighting(model), phrases.errors(model, fits), phrases.extra_df(model))
+    return phrases.joined(
+        view_of(model).name, used, phrases.weighting(model), phrases.errors(model, fits), phrases.extra_df(model)
+    )
 
 
 def raw_labels(model: Model, relation: Relation) -> Labels:
@@ -74,14 +100,46 @@ def removed(model: Model, relation: Relation) -> str:
 
 def chart_labels(model: Model, chart: Chart) -> Labels:
     title = f"{chart.outcome} on {chart.subject}" if chart.subject else chart.outcome
-    values = f"estimate and {percent(model.level)} CI"
-    x, y = (chart.across, values) if chart.upright else (values, chart.across)
-    return Labels(title, "", x, y, f"{counted(chart.cut, 'interval')} cut at the edge" if chart.cut else "")
+    x, y = (chart.across, _values(model)) if chart.upright else (_values(model), chart.across)
+    return Labels(title + f" against {chart.against}" * bool(chart.against), "", x, y, _cut(chart.cut))
+
+
+def curve_labels(model: Model, curve: Curve) -> Labels:
+    x = "specification, ranked by its estimate" if curve.ranked else "specification"
+    return Labels(f"{curve.outcome} on {curve.subject}", "", x, _values(model), _cut(curve.cut))
+
+
+def tested(model: Model) -> str:
+    return f"p < {1 - model.level:.3g}"
+
+
+def _values(model: Model) -> str:
+    return f"estimate and {percent(model.level)} CI"
+
+
+def _cut(intervals: int) -> str:
+    return f"{counted(intervals, 'interval')} cut at the edge" if intervals else ""
+
+
+def curve_notes(picture: Picture, most_columns: int) -> Iterator[str]:
+    """For a drawing that has room for `most_columns` specifications."""
+    curves = picture.curves if picture.wording.footnote else ()
+    for curve in (curve for curve in curves if curve.ranked):
+        yield f"{curve.outcome} on {curve.subject}: " * (len(curves) > 1) + curve.findings
+    if (count := max((len(curve.coef) for curve in curves), default=0)) > most_columns:
+        yield (
+            f"Each column holds about {count / most_columns:,.0f} specifications: the band spans all their intervals, "
+            "and the grid is darker where more of them have the item."
+        )
+    elif curves:
+        yield "The grid marks the items that each specification has."
 
 
 def notes(picture: Picture, *, shows_weights: bool) -> Iterator[str]:
     """What a reader must know to read the marks rightly."""
     model, result = picture.result.model, picture.result
+    if not picture.wording.footnote:
+        return
     if picture.relations:
         scatters = [scatter for relation in picture.relations for scatter in (relation.raw, relation.residual)]
         yield f"Slopes are fitted {'by 2SLS ' if model.instruments else ''}to all rows."
@@ -94,17 +152,29 @@ def notes(picture: Picture, *, shows_weights: bool) -> Iterator[str]:
             yield "With no intercept, lines pass through the origin."
     if any(entry.estimate is None for chart in picture.charts for entry in chart.entries):
         yield "A hollow point is a reference level, which is zero by construction."
-    if alone := [term for fit in result.fits for term, thin in fit.thin.items() if thin.rests_on]:
+    if alone := {term: None for fit in result.fits for term, each in fit.estimate.items() if each.ci_low is None}:
         yield f"No interval is drawn for a term that rests on one cluster or row: {phrases.listed(alone, 4)}."
     if strengths := _first_stages(model, result.fits):
         yield strengths
-    for fit in result.fits:
+    if picture.curves:
+        yield from specifications.test_ranges(result.fits)
+    for fit in () if picture.curves else result.fits:
+        yield from _average(result, fit)
         for pattern, test in fit.tests.items():
             subject = ", ".join(filter(None, [pattern, fit_label(result, fit)]))
             yield f"Joint test of {subject}: {phrases.wald(test, fit.df)}."
     if result.failures:
         failed = phrases.listed((fit_label(result, failure) for failure in result.failures), 4)
         yield f"Not drawn: {counted(len(result.failures), 'fit')} that failed ({failed})."
+
+
+def _average(result: Result, fit: Fit) -> Iterator[str]:
+    """An event study's chart has no place for the effect over all periods."""
+    if fit.did and len(fit.estimate) > 1 and len(result.fits) <= _MOST_AVERAGES:
+        overall = next(iter(fit.estimate.values()))
+        coef, se = (figure(value, last_place([overall])) for value in (overall.coef, overall.se))
+        place = f" ({label})" if (label := fit_label(result, fit)) else ""
+        yield f"Average effect on the treated{place}: {coef}, SE {se}."
 
 
 def _marks(model: Model, scatter: Scatter, shows_weights: bool) -> str:

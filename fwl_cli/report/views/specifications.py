@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, median
 
 from fwl_cli.records.request import Model
@@ -25,15 +26,15 @@ class Spread:
     subject: str
     estimates: Mapping[Specification, Estimate]
 
-    @property
+    @cached_property
     def ranked(self) -> list[tuple[Specification, Estimate]]:
         return sorted(self.estimates.items(), key=lambda pair: pair[1].coef)
 
-    @property
+    @cached_property
     def median(self) -> float:
         return median(each.coef for each in self.estimates.values())
 
-    @property
+    @cached_property
     def place(self) -> int:
         return last_place(self.estimates.values())
 
@@ -159,17 +160,18 @@ def _landmarks(model: Model, spread: Spread) -> Grid:
 
 def _findings(model: Model, spread: Spread) -> Iterator[str]:
     ranked, place = spread.ranked, spread.place
-    (lowest, low), (highest, high) = ranked[0], ranked[-1]
-    ends = f"{figure(low.coef, place)} to {figure(high.coef, place)}"
-    yield f"The estimate ranges from {ends}, with a median of {figure(spread.median, place)}."
-    yield f"Lowest: {specification_label(lowest)}. Highest: {specification_label(highest)}."
-    yield from signs(spread, model.level)
+    yield from extent(spread, model.level)
+    yield f"Lowest: {specification_label(ranked[0][0])}. Highest: {specification_label(ranked[-1][0])}."
     if mover := _mover(model, spread):
         yield f"{mover[0]} moves it most: by {figure(mover[1], place)} on average."
 
 
-def signs(spread: Spread, level: float) -> Iterator[str]:
-    total = len(spread.estimates)
+def extent(spread: Spread, level: float) -> Iterator[str]:
+    ranked, total = spread.ranked, len(spread.estimates)
+    low, middle, high = (
+        figure(value, spread.place) for value in (ranked[0][1].coef, spread.median, ranked[-1][1].coef)
+    )
+    yield f"The estimate ranges from {low} to {high}, with a median of {middle}."
     for name, sign in (("Positive", 1), ("Negative", -1)):
         count, significant = spread.count(sign), spread.count(sign, level)
         tested = f", and significant (p < {1 - level:.3g}) in {significant:,} ({_share(significant, total)})"
@@ -226,6 +228,10 @@ def _cautions(result: Result) -> Iterator[str]:
         yield f"No p-value for {counted(lone, 'estimate')} resting on one cluster or row: counted as not significant."
     if strengths := [stage.f for fit in fits for stage in (fit.first_stage or {}).values() if stage.f is not None]:
         yield f"The first-stage F ranges from {figure(min(strengths), -2)} to {figure(max(strengths), -2)}."
+    yield from test_ranges(fits)
+
+
+def test_ranges(fits: Sequence[Fit]) -> Iterator[str]:
     for pattern in dict.fromkeys(pattern for fit in fits for pattern in fit.tests):
         found = [test.p for fit in fits if (test := fit.tests.get(pattern)) and test.p is not None]
         span = f"ranges from {p_value(min(found))} to {p_value(max(found))}" if found else "is undefined"
