@@ -12,7 +12,6 @@ from fwl_cli.data.execution.limits import address_space
 from fwl_cli.errors import InputError
 
 LEAST = 400 * 2**20  # that the libraries need to load
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def guard_address_space() -> None:
@@ -21,12 +20,8 @@ def guard_address_space() -> None:
         return
     if limit >= LEAST:
         import atexit
-        import ctypes
         import mmap
 
-        # Otherwise glibc reserves 64 MB for each thread.
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(_M_ARENA_MAX, 1)
         ended_well = mmap.mmap(-1, 1)
         watched = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD}
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -12,6 +12,7 @@ import click
 
 from fwl_cli.cli import exits
 from fwl_cli.cli.address_space import guard_address_space
+from fwl_cli.cli.allocators import share_allocators
 from fwl_cli.cli.command import write_help
 from fwl_cli.cli.signals import unwind_on_signals
 from fwl_cli.cli.streams import prepare_streams
@@ -27,6 +28,7 @@ def main() -> NoReturn:
     # Batches run side by side, so threads inside BLAS would only contend with them. NumPy reads this as it loads.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     prepare_streams()
+    share_allocators()
     guard_address_space()
     unwind_on_signals()
     exits.leave(run(sys.argv[1:]))
