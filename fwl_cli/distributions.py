@@ -1,4 +1,4 @@
-"""Tails of Student's t and of F.
+"""Tails of Student's t, of F and of chi-square.
 
 `scipy.special` has them, but importing it takes a third of a small fit's time. The tests hold these to its values.
 """
@@ -9,6 +9,15 @@ from functools import lru_cache
 
 def f_tail(f: float, numerator: int, denominator: float) -> float:
     return _tail(f * numerator / denominator, denominator / 2, numerator / 2)[0]
+
+
+def chi2_tail(statistic: float, df: int) -> float:
+    """With whole `df` it is a finite sum."""
+    if (half := statistic / 2) <= 0:
+        return 1.0
+    powers = (df / 2 - step for step in range(1, df // 2 + 1))
+    terms = (math.exp(power * math.log(half) - half - math.lgamma(power + 1)) for power in powers)
+    return min(math.fsum(terms) + df % 2 * math.erfc(math.sqrt(half)), 1.0)
 
 
 @lru_cache(8)  # Both methods usually have the same t.

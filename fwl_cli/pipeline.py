@@ -26,6 +26,7 @@ from fwl_cli.data.spec.options import check_options
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.methods import Command, method_of
+from fwl_cli.multiple_tests import with_adjusted
 from fwl_cli.records.request import Allowance, Model, Progress, Request, Term
 from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.regression.fitted import Fitted, largest_footprint
@@ -251,7 +252,8 @@ class Run:
 
         places = {name: place for place, name in enumerate(self.model.y)}
         groups = groupby(chain.from_iterable(map(fits_of, samples)), lambda fit: fit.group)
-        fits = keep(fit for _, group in groups for fit in sorted(group, key=lambda fit: places[fit.outcome]))
+        ordered = (fit for _, group in groups for fit in sorted(group, key=lambda fit: places[fit.outcome]))
+        fits = keep(with_adjusted(ordered, self.model.adjust) if self.model.adjust else ordered)
         if failures and not fits and len(self.model.y) == 1 and not self.model.by:
             raise NotEstimableError(failures[0].message)
         return Result(self.model, fits, tuple(failures), self._notes)

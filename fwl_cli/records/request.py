@@ -10,7 +10,7 @@ from fwl_cli.errors import InputError
 
 INTERCEPT = "(Intercept)"
 
-SeChoice = Literal["iid", "hc0", "hc1", "hc2", "hc3", "nw"]
+SeChoice = Literal["iid", "hc0", "hc1", "hc2", "hc3", "cr1", "cr2", "cr3", "nw", "dk", "conley"]
 SeType = SeChoice | Literal["cluster"]
 MethodName = Literal["ols", "poisson", "dml"]  # Each but ols is in methods/ and in report/views/methods/.
 DfRule = Literal["effective", "conventional"]
@@ -136,7 +136,7 @@ class Model(Choices):
 
     @property
     def se_type(self) -> SeType:
-        return "cluster" if self.cluster else self.se or "iid"
+        return "cluster" if self.cluster and self.se in (None, "cr1") else self.se or "iid"
 
     @cached_property
     def regressors(self) -> tuple[Term, ...]:
@@ -148,7 +148,7 @@ class Model(Choices):
 
     @cached_property
     def periods(self) -> Term:
-        """The columns that place a row in time, for Newey–West."""
+        """The columns that place a row in time, for Newey–West and Driscoll–Kraay."""
         return tuple(name for name in (self.panel, self.time) if name)
 
     @property

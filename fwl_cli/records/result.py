@@ -21,6 +21,7 @@ class Estimate:
     ci_low: float | None
     ci_high: float | None
     df: float | None = field(default=None, kw_only=True)
+    p_adjusted: float | None = field(default=None, kw_only=True)
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -48,13 +49,39 @@ class ArmEstimate(Estimate):
 
 @dataclass(frozen=True)
 class WaldTest:
-    """That all of `terms` are zero. Undefined where their variance matrix is singular."""
+    """That all of `terms` are zero, or that they hold, if they are restrictions.
+
+    Undefined where their variance matrix is singular.
+    """
 
     terms: tuple[str, ...]
     f: float | None
     p: float | None
     df: float | None = None  # of the denominator
     thin: tuple[str, ...] = ()  # the terms that lower `df`, or leave `p` undefined
+    coef: float | None = None  # of a single restriction: its left side less its right
+    se: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Without `p` there is no interval. With it, a `None` end is unbounded."""
+
+    p: float | None
+    ci_low: float | None
+    ci_high: float | None
+    draws: int
+
+
+@dataclass(frozen=True)
+class Overidentification:
+    """Sargan's test under the classical variance, and otherwise Hansen's J."""
+
+    statistic: float | None
+    df: int
+    p: float | None
 
 
 @dataclass(frozen=True)
@@ -200,6 +227,8 @@ class Fit:
     arms: Mapping[str, Arm] | None = None  # by level, for one binary or categorical treatment
     shared_partialling: bool = False  # full OLS used FWL's partialling out, so that `orthogonality` is the check
     orthogonality: float | None = None  # the residuals' largest projection on a control or factor, over their norm
+    bootstrap: Mapping[str, Bootstrap] | None = None
+    overid: Overidentification | None = None
     experiment: Readout | None = None
     split_p: float | None = None
     iterations: int | None = None  # of a Poisson fit

@@ -14,7 +14,8 @@ from fwl_cli.regression.effects.parameters import nested_in_clusters, spared_by_
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.fwl import frisch_waugh_lovell
 from fwl_cli.regression.inference.arms import arm_sums, arms_of
-from fwl_cli.regression.inference.instruments import first_stages
+from fwl_cli.regression.inference.combinations import Terms, combined, every_term, tests_of
+from fwl_cli.regression.inference.instruments import first_stages, spare_instruments
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.columns import Regression
 from fwl_cli.regression.refusals import check_identified
@@ -28,7 +29,7 @@ JOINT_BYTES = 56  # for each cell of the joint system, while it is factorised
 
 @dataclass(frozen=True)
 class Comparison:
-    solutions: Mapping[str, Solution]  # "fwl"; with a treatment "ols" and mostly "raw"; and those on the instruments
+    solutions: Mapping[str, Solution]  # "fwl"; with a treatment "ols" and mostly "raw"; and one for each other test
     size: Size
     nested: frozenset[Term]  # absorbed factors that are nested in a cluster
     independent: bool  # full OLS shared only the sums with FWL
@@ -51,7 +52,7 @@ def compare(equations: Equations) -> Comparison:
             second = ResidualPass(tasks, equations.frame, equations.sample, variance, clock)
             totals = second.run(arm_sums(equations.design))
             if second.converged(totals):
-                solutions = {name: second.solution(name, totals.pop(name)) for name in tasks}
+                solutions = second.solutions(totals)
                 return Comparison(_joined(solutions), size, nested, independent, arms_of(equations.design, totals[0]))
         del tasks, second, totals
         with clock("effects"):
@@ -89,7 +90,15 @@ def _tasks(equations: Equations, size: Size, independent: bool) -> dict[str, Tas
         full = ols.full_regression(joint or basis, roles, shown, joint.dummies() if joint else ())
     tasks["ols"] = replace(task(full, basis, size), timer="ols", carried=False)
     if shown > len(names):
-        tasks["ols"] = _with_controls(tasks["ols"], equations)
+        every = every_term(equations)
+        tasks["ols"] = replace(tasks["ols"], names=every.names, rows=every.rows, offset=every.offset, carried=True)
+    if model.method == "experiment":  # Lift needs the covariance of the arms and the constant.
+        every, own = every_term(equations), slice(len(names) + 1)
+        constant = Terms(every.names[own], every.rows[own], every.offset[own])
+        tasks["constant"] = combined(constant, fwl, carried=False)
+    for test, terms in tests_of(equations) if model.test else ():
+        if isinstance(terms, Terms):
+            tasks[f"--test {test}"] = combined(terms, fwl)
     # Instruments can be identified given the controls and yet not without them.
     with suppress(NotEstimableError):
         if not (raw := equations.without_controls()).lost:
@@ -105,17 +114,10 @@ def _tasks(equations: Equations, size: Size, independent: bool) -> dict[str, Tas
             tasks[name] = Task(
                 regression, basis, first, [""] * len(z), np.eye(len(z)), tested=own, carried=own and len(z) == 1
             )
+        if extra:
+            spare = spare_instruments(z, fwl.regression)
+            tasks["overid"] = Task(spare, basis, size, [""] * extra, np.eye(extra), carried=False, under_null=True)
     return tasks
-
-
-def _with_controls(task: Task, equations: Equations) -> Task:
-    """The working outcome and the centring each hold some of the controls' coefficients."""
-    design, roles, transform = equations.design, equations.basis.roles, equations.basis.transform
-    rows, offset = transform[:, [*roles.controls, *roles.treatments]], -transform[:, list(roles.outcomes)]
-    centre = equations.frame.centre
-    rows[0], offset[0] = rows[0] - centre @ rows, offset[0] - centre @ offset
-    shown = equations.treatments + sorted(roles.controls, key=design.ranks.__getitem__)
-    return replace(task, names=[design.names[c] for c in shown], rows=rows[shown], offset=offset[shown], carried=True)
 
 
 def _joined(solutions: dict[str, Solution]) -> dict[str, Solution]:

@@ -1,8 +1,8 @@
 """The second pass: form each regression's real residuals, test them, and gather what its variance needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import combinations
 from time import perf_counter
 
@@ -20,7 +20,9 @@ from fwl_cli.regression.partial.columns import Columns, Regression
 from fwl_cli.regression.partial.leverage import Leverage, leverage_of
 from fwl_cli.regression.variance import variance_of
 from fwl_cli.regression.variance.carriers import ENOUGH, Carriers, effective_numbers, few_carriers, shares
-from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Size, Variance
+from fwl_cli.regression.variance.clusters.leverage import ClusterLeverage
+from fwl_cli.regression.variance.clusters.products import ClusterProducts
+from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich, Size, Variance
 from fwl_cli.regression.variance.scores import Scores, WideScores, finish
 
 TOLERANCE = 1e-10  # of a residual's projection on a control or on a factor, against its norm
@@ -41,6 +43,8 @@ class Task:
     tested: bool = False  # against the controls and the factors, of which it should be net
     carried: bool = True  # whether to find the clusters or rows that carry each term
     with_hc1: bool = False
+    picks: Floats | None = None  # its coefficients from those of the basis's regressors; by default, the last of them
+    under_null: bool = False  # its residuals are those of zero coefficients, as a score test takes them
 
     @cached_property
     def scale(self) -> Floats:
@@ -63,6 +67,12 @@ class Task:
         levers: Floats = rows @ self.bread
         levers /= np.sqrt((levers * rows).sum(axis=1, keepdims=True))
         return levers
+
+    @cached_property
+    def scaled_picks(self) -> Floats:
+        roles, count = self.basis.roles, len(self.scale)
+        width = len(roles.controls) + len(roles.treatments)
+        return (np.eye(count, width, width - count) if self.picks is None else self.picks) / self.scale[:, None]
 
     @property
     def wide(self) -> bool:
@@ -95,6 +105,8 @@ class Solution:
     carriers: Mapping[int, Carriers]  # of the terms that few carry
     thin: Mapping[int, Carriers]  # the same, unless the conventional degrees of freedom were asked for
     orthogonality: float | None  # of a tested regression: the largest projection that is left, over the norm
+    picks: Floats  # as in `FittedSandwich`
+    by_cluster: Callable[[Term], ClusterLeverage]
 
 
 @dataclass(frozen=True)
@@ -190,7 +202,7 @@ class ResidualPass:
     def converged(self, totals: Totals) -> bool:
         """Whether each regression's residuals are orthogonal to its regressors, and FWL's to the controls too."""
         for name, task in self.tasks.items():
-            if task.basis is not self.tasks["fwl"].basis:
+            if task.basis is not self.tasks["fwl"].basis or task.under_null:
                 continue  # Only that basis can be refined, and the pass corrects the other's coefficients.
             found, weights = totals[name], task.formed.weights[:, : len(task.basis.gram)]
             count, norms = len(found["gram"]), _norms(found)
@@ -216,27 +228,55 @@ class ResidualPass:
         drift: Floats = found["drift"].copy()
         return drift
 
-    def solution(self, name: str, found: Totals) -> Solution:
-        task, count = self.tasks[name], len(found["gram"])
-        regression, basis, rss = task.regression, task.basis, found["rss"]
-        coef, bread = regression.coef / task.scale[:, None], task.bread
+    def solutions(self, totals: Totals) -> dict[str, Solution]:
+        """It empties `totals` of the tasks' own, so that their tables are freed one by one."""
+        shared = {id(task.basis): cache(partial(_by_cluster, task.basis, self.sample)) for task in self.tasks.values()}
+        fits = {name: self._corrected(task, totals[name]) for name, task in self.tasks.items()}
+
+        def sandwich(name: str, key: str) -> FittedSandwich:
+            task, found, (_, bread, rss) = self.tasks[name], totals[name].pop(key), fits[name]
+            x = task.regressors.formula() if task.wide and found else None
+            gathered = {key: finish(found.pop(key), x, self.plans[name]) for key in list(found)}
+            columns = task.regressors, task.regression.residuals
+            terms = task.names, task.rows * task.scale, task.scaled_picks
+            return FittedSandwich(
+                bread, rss, task.size, self.sample, gathered, *terms, *columns, self.frame, shared[id(task.basis)]
+            )
+
+        chosen: dict[str, Covariance] = {}
+        for names in [list(self.tasks)] if self.variance.takes_a_pass else [[name] for name in self.tasks]:
+            with self.clock(SHARED if self.variance.takes_a_pass else self.tasks[names[0]].timer):
+                chosen |= zip(names, self.variance.covariances([sandwich(n, "variance") for n in names]), strict=True)
+        found = {}
+        for name, task in self.tasks.items():
+            hc1 = self.hc1.covariance(sandwich(name, "hc1")).vcov if self.hc1 and "hc1" in totals[name] else None
+            found[name] = self._solution(task, totals.pop(name), fits[name], chosen[name], hc1, shared[id(task.basis)])
+        return found
+
+    def _corrected(self, task: Task, found: Totals) -> tuple[Floats, Floats, Floats]:
+        """The coefficients, the bread and the residuals' squares, with what the real rows add to the sums' digits."""
+        coef, rss, count = task.regression.coef / task.scale[:, None], found["rss"], len(found["gram"])
+        if task.wide or task.under_null:
+            return coef, task.bread, rss
         with self.clock(task.timer):
-            if not task.wide:
-                bread, crossed = inverse(found["gram"][:, :count]), found["gram"][:, count:]
-                coef, rss = coef + bread @ crossed, np.maximum(rss - (bread @ crossed * crossed).sum(axis=0), 0)
-            x = task.regressors.formula() if task.wide and (found["variance"] or "hc1" in found) else None
+            bread, crossed = inverse(found["gram"][:, :count]), found["gram"][:, count:]
+            return coef + bread @ crossed, bread, np.maximum(rss - (bread @ crossed * crossed).sum(axis=0), 0)
 
-            def covariance(variance: Variance, totals: Totals) -> Covariance:
-                gathered = {key: finish(totals.pop(key), x, self.plans[name]) for key in list(totals)}
-                return variance.covariance(Sandwich(bread, rss, task.size, self.sample, gathered))
-
-            chosen = covariance(self.variance, found["variance"])
+    def _solution(
+        self,
+        task: Task,
+        found: Totals,
+        fit: tuple[Floats, Floats, Floats],
+        chosen: Covariance,
+        hc1: Floats | None,
+        by_cluster: Callable[[Term], ClusterLeverage],
+    ) -> Solution:
+        regression, basis, count, (coef, bread, rss) = task.regression, task.basis, len(found["gram"]), fit
         noise = basis.noise(task.formed.weights[:, : len(basis.gram)])
         orthogonality = None
         if task.tested:
             real = _norms(found) > noise
             orthogonality = float((self._drift(task, found)[real] / _norms(found)[real]).max(initial=0))
-        hc1 = covariance(self.hc1, found["hc1"]).vcov if self.hc1 and "hc1" in found else None
         carriers = self._carriers(task, found["shares"]) if "shares" in found else {}
         return Solution(
             names=task.names,
@@ -254,6 +294,8 @@ class ResidualPass:
             carriers=carriers,
             thin=carriers if self.variance.model.df == "effective" else {},
             orthogonality=orthogonality,
+            picks=task.scaled_picks,
+            by_cluster=by_cluster,
         )
 
     def _carriers(self, task: Task, pooled: Totals) -> dict[int, Carriers]:
@@ -262,6 +304,10 @@ class ResidualPass:
             return {}
         found = few_carriers(task.levers[doubtful] @ task.regressors, self.variance, self.frame, self.sample)
         return {term: carriers for term, carriers in zip(doubtful, found, strict=True) if carriers}
+
+
+def _by_cluster(basis: Basis, sample: Sample, cluster: Term) -> ClusterLeverage:
+    return ClusterLeverage(ClusterProducts(basis, cluster, sample))
 
 
 def _norms(found: Totals) -> Floats:

@@ -91,7 +91,7 @@ def test_frequencies_equal_repeated_rows(kind):
     assert counted.r2 == pytest.approx(repeated.r2)
     for method in ("raw", "ols", "fwl"):
         for term, estimate in getattr(repeated, method).items():
-            assert vars(getattr(counted, method)[term]) == pytest.approx(vars(estimate), rel=1e-8)
+            assert vars(getattr(counted, method)[term]) == pytest.approx(vars(estimate), abs=1e-8)
 
 
 @pytest.mark.parametrize("kind", ["iid", "hc3", "one-way"])

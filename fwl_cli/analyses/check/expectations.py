@@ -47,7 +47,13 @@ def parse_expectation(text: str) -> Expectation:
     sql = _BARE_GROUP.sub(lambda match: match[1] or '"group"', text)
     names = names_in(sql, "--expect")
     _refuse_unknown(
-        [name for name in names if not name.startswith(("group_", "test", "specification"))], list(rows.COLUMNS), text
+        [
+            name
+            for name in names
+            if not name.startswith(("group_", "test", "bootstrap_", "overid_", "p_adjusted", "specification"))
+        ],
+        list(rows.COLUMNS),
+        text,
     )
     return Expectation(text, sql, names)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -54,15 +55,16 @@ class Coefficients:
         return matrix
 
     def term_df(self, term: int) -> float | None:
-        carriers = self.solution.thin.get(term)
-        return carriers.df(self.df) if carriers else self.df
+        carriers, own = self.solution.thin.get(term), self.solution.covariance.term_df
+        df = carriers.df(self.df) if carriers else self.df
+        return own[term] if own and df else df
 
     def estimates(self, level: float) -> dict[str, Estimate]:
         found = {}
         for term, (coef, variance) in enumerate(zip(self.coef.tolist(), self.vcov.diagonal().tolist(), strict=True)):
             se, df = math.sqrt(variance), self.term_df(term)
             t = coef / se if se else None
-            if df is None:
+            if df is None or not (se or self.exact):
                 found[self.names[term]] = Estimate(coef, se, t, None, None, None)
             else:
                 p, margin = None if t is None else t_tails(t, df), t_critical(level, df) * se
@@ -72,7 +74,8 @@ class Coefficients:
     def thin(self) -> dict[str, Thin]:
         found = {}
         for term, carriers in self.solution.thin.items():
-            if self.term_df(term) != self.df:
+            df = self.term_df(term)
+            if df is None or (df != self.df and not self.solution.covariance.term_df):
                 se = math.sqrt(self.vcov[term, term])
                 p = t_tails(float(self.coef[term]) / se, self.df) if se else None
                 unit = term_name(carriers.unit) or "rows"
@@ -85,14 +88,23 @@ class Coefficients:
         statistic = self._statistic(terms)
         if statistic is None:
             return WaldTest(names, None, None)
-        f, thin = statistic / q, {self.names[t]: self.term_df(t) or 0 for t in terms if t in self.solution.thin}
-        if not thin:
+        f, thin = statistic / q, tuple(self.names[term] for term in terms if term in self.solution.thin)
+        if not thin and not self.solution.covariance.term_df:
             return WaldTest(names, f, f_tail(f, q, self.df), self.df)
         # Hotelling's T², since few clusters estimate a whole matrix worse than they do one variance.
-        least = min(thin.values())
-        if least < q:
-            return WaldTest(names, f, None, None, tuple(name for name, df in thin.items() if df < q))
-        return WaldTest(names, f, f_tail(f * (least - q + 1) / least, q, least - q + 1), least - q + 1, tuple(thin))
+        each = {self.names[term]: self.term_df(term) or 0 for term in terms}
+        if (least := min(each.values())) < q - 1e-9:
+            return WaldTest(names, f, None, None, tuple(name for name, df in each.items() if df < q))
+        return WaldTest(names, f, f_tail(f * (least - q + 1) / least, q, least - q + 1), least - q + 1, thin)
+
+    def restrictions(self, level: float) -> WaldTest:
+        """That every term is zero, where each is a restriction's left side less its right. One has an interval."""
+        test = self.wald(range(len(self.names)))
+        if len(self.names) > 1:
+            return test
+        (own,) = self.estimates(level).values()
+        se = own.se if own.se or self.exact else None
+        return replace(test, coef=own.coef, se=se, ci_low=own.ci_low, ci_high=own.ci_high)
 
     def _statistic(self, terms: Sequence[int]) -> float | None:
         if not self.vcov.diagonal()[terms].all():
@@ -101,12 +113,13 @@ class Coefficients:
             return float(self.coef[terms[0]] ** 2 / self.vcov[terms[0], terms[0]])
         # The same hypothesis in orthonormal rows, so that nearly collinear terms cost no digits.
         scale = np.sqrt(self.solution.bread.diagonal())
-        rows = np.linalg.qr((self.rows[terms] * scale).T)[0].T / scale
-        coef = rows @ self.solution.coef[:, self.outcome]
-        statistic = _quadratic_form(coef, rows @ self.solution.covariance.vcov[self.outcome] @ rows.T)
+        orthonormal, triangle = np.linalg.qr((self.rows[terms] * scale).T)
+        rows, offset = orthonormal.T / scale, self.solution.offset[terms, self.outcome]
+        coef = rows @ self.solution.coef[:, self.outcome] + (np.linalg.solve(triangle.T, offset) if offset.any() else 0)
+        statistic = quadratic_form(coef, rows @ self.solution.covariance.vcov[self.outcome] @ rows.T)
         if statistic is None and self.solution.covariance.one_way:
             found = [
-                _quadratic_form(coef, rows @ vcov[self.outcome] @ rows.T) for vcov in self.solution.covariance.one_way
+                quadratic_form(coef, rows @ vcov[self.outcome] @ rows.T) for vcov in self.solution.covariance.one_way
             ]
             if None not in found:
                 self.gave_way = True
@@ -114,6 +127,6 @@ class Coefficients:
         return statistic
 
 
-def _quadratic_form(coef: Floats, vcov: Floats) -> float | None:
+def quadratic_form(coef: Floats, vcov: Floats) -> float | None:
     root, stands = ordered_root(vcov, 1e-9 * np.abs(vcov.diagonal()))
     return float(np.square(coef @ root).sum()) if stands.all() else None

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.errors import NotEstimableError
 from fwl_cli.records.request import term_name
-from fwl_cli.records.result import Absorbed, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest
+from fwl_cli.records.result import Absorbed, Bootstrap, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest
 from fwl_cli.regression.comparison import Comparison
 from fwl_cli.regression.equations import Equations
+from fwl_cli.regression.inference.bootstrap import wild_bootstrap
 from fwl_cli.regression.inference.cautions import fit_cautions, sample_cautions
 from fwl_cli.regression.inference.coefficients import Coefficients
-from fwl_cli.regression.inference.instruments import judge_instruments
+from fwl_cli.regression.inference.combinations import Terms, tests_of
+from fwl_cli.regression.inference.instruments import judge_instruments, overidentification
 from fwl_cli.regression.partial.cholesky import inverse
 
 AGREEMENT = 1e-6
@@ -54,11 +55,14 @@ class Estimator:
         outcome = self.basis.roles.outcomes.index(column)
         fwl = Coefficients(self.solutions["fwl"], outcome)
         estimates = fwl.estimates(model.level)
-        ols = Coefficients(self.solutions["ols"], outcome).estimates(model.level)
+        full = Coefficients(self.solutions["ols"], outcome)
+        ols = full.estimates(model.level)
         difference = _difference(ols, estimates)
-        _require_defined(estimates, difference, exact=fwl.exact)
+        if not fwl.exact and (vanished := [term for term, estimate in estimates.items() if not estimate.se]):
+            raise NotEstimableError(equations.variance.undefined(vanished[0]))
+        _require_agreement(difference)
         dropped = {design.names[c]: self.losses.reason(c) for c in self.losses.among(design.roles.controls)}
-        gram, raw = equations.sums.gram, self.solutions.get("raw")
+        gram, raw, spare = equations.sums.gram, self.solutions.get("raw"), self.solutions.get("overid")
         fit = Fit(
             outcome=name,
             group=sample.group,
@@ -76,17 +80,21 @@ class Estimator:
                     len(sample.factors[f]), equations.factor_count.absorbed[f], f in comparison.nested
                 )
                 for f in model.absorb
+            }
+            | {
+                term_name(slope): Absorbed(equations.frame.sizes[slope], count, False)
+                for slope, count in equations.factor_count.slopes.items()
             },
             se_type=model.se_type,
             clusters={term_name(cluster): len(sample.factors[cluster]) for cluster in model.cluster},
-            raw=Coefficients(raw, outcome).estimates(model.level) if raw else {},
-            ols=ols,
+            raw=_positive(Coefficients(raw, outcome), model.level) if raw else {},
+            ols=_positive(full, model.level) if model.se == "conley" else ols,
             fwl=self._with_steps(fwl, estimates),
             vcov={
                 a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)
             },
             joint=fwl.wald(range(len(fwl.names))),
-            tests={pattern: self._test(fwl, pattern) for pattern in model.test},
+            tests={test: self._test(fwl, test, terms) for test, terms in self._tests},
             first_stage=judge_instruments(self.solutions, fwl, model.level) if model.instruments else None,
             agree=difference < AGREEMENT,
             difference=difference,
@@ -96,11 +104,13 @@ class Estimator:
             timings=timings,
             warnings=(),
             estimate=estimates,
-            thin=fwl.thin(),
+            thin=full.thin() | fwl.thin() if model.show_controls else fwl.thin(),
             outcome_mean=float(equations.frame.centre[column] + gram[0, column] / gram[0, 0]),
             arms=comparison.arms.get(name),
             shared_partialling=not comparison.independent,
             orthogonality=fwl.solution.orthogonality,
+            bootstrap=self._bootstrap(fwl) if model.bootstrap else None,
+            overid=overidentification(spare, outcome, classical=model.se_type == "iid") if spare else None,
         )
         warnings = tuple(self._cautions(fit, fwl))
         return replace(fit, warnings=warnings) if warnings else fit
@@ -135,33 +145,42 @@ class Estimator:
         basis, effects = self.basis, self.basis.effects
         columns = [*basis.roles.controls, column]
         total = float((basis.originals(columns)[-1:] @ basis.columns(columns)).squares()[0])
-        if effects and (absorbed := effects.among(self.model.absorb)) is not effects:
+        if effects and (absorbed := effects.among([*self.model.absorb, *self.equations.frame.slopes])) is not effects:
             # Add back what the categorical controls explain.
             sums = {factor: table[:, [column]] for factor, table in self.equations.sums.by_level.items()}
             every, some = (e.eliminate(sums, basis.dense_norms[[column]]).explained[0, 0] for e in (effects, absorbed))
             total += max(every - some, 0)
         return total
 
-    def _test(self, fwl: Coefficients, pattern: str) -> WaldTest:
-        terms = fwl.names
-        pieces = [pattern] if pattern in terms else [piece.strip() for piece in pattern.split(",")]
-        chosen: set[int] = set()
-        for piece in pieces:
-            matches = [i for i, term in enumerate(terms) if term == piece]
-            matches = matches or [i for i, term in enumerate(terms) if _matches(term, piece)]
-            if not matches:
-                shown = ", ".join(terms[:12]) + (", …" if len(terms) > 12 else "")
-                names_a_level = "=" in piece and any(term.startswith(piece.partition("=")[0]) for term in terms)
-                kind = NotEstimableError if names_a_level and self.design.is_one_of_several else InputError
-                raise kind(f"--test: no treatment term matches '{piece}'. The terms are {shown}.")
-            chosen.update(matches)
-        return fwl.wald(sorted(chosen))
+    @cached_property
+    def _tests(self) -> list[tuple[str, list[int] | Terms]]:
+        return list(tests_of(self.equations)) if self.model.test else []
+
+    def _test(self, fwl: Coefficients, test: str, terms: list[int] | Terms) -> WaldTest:
+        if isinstance(terms, Terms):
+            return Coefficients(self.solutions[f"--test {test}"], fwl.outcome).restrictions(self.model.level)
+        return fwl.wald(terms)
+
+    def _bootstrap(self, fwl: Coefficients) -> dict[str, Bootstrap]:
+        model, solution = self.model, fwl.solution
+        products = solution.by_cluster(model.cluster[0]).products
+        draws = min(model.bootstrap or 0, 2 ** min(products.count, 62))
+        test = partial(wild_bootstrap, products, draws=draws, seed=model.seed or 0, level=model.level)
+        return {
+            name: Bootstrap(None, None, None, draws)
+            if fwl.exact or fwl.term_df(term) is None
+            else test(solution.rows[term] @ solution.picks, fwl.outcome, float(fwl.coef[term]))
+            for term, name in enumerate(fwl.names)
+        }
 
     def _cautions(self, fit: Fit, fwl: Coefficients) -> Iterator[Caution]:
         yield from sample_cautions(self.model, self.sample, fwl.solution.carriers.values())
         hc1 = fwl.solution.hc1
         robust = {} if hc1 is None else dict(zip(fwl.names, np.sqrt(fwl.mapped(hc1).diagonal()).tolist(), strict=True))
         yield from fit_cautions(fit, robust, gave_way=fwl.gave_way)
+        if lacking := [term for term in self.solutions["ols"].names if term not in fit.ols]:
+            message = f"The variance of {', '.join(map(repr, lacking))} is not positive"
+            yield Caution("control_not_positive", f"{message}, so it is left out of the controls that are shown.")
         for name, use in fit.treatments.items():
             if use.kind == "category" and use.reference and not self.design.spans_constant:
                 message = f"With --no-intercept, nothing stands for the level {use.reference} of '{name}'"
@@ -175,9 +194,9 @@ def _explained(rss: float, total: float) -> float | None:
     return 1 - rss / float(total) if total else None
 
 
-def _matches(term: str, pattern: str) -> bool:
-    """A glob, or the name of the category whose levels the terms are."""
-    return fnmatchcase(term, pattern) or term.startswith(f"{pattern}=")
+def _positive(found: Coefficients, level: float) -> dict[str, Estimate]:
+    """A term whose variance is not positive gets no figures."""
+    return {term: estimate for term, estimate in found.estimates(level).items() if estimate.se or found.exact}
 
 
 def _difference(ols: Mapping[str, Estimate], fwl: Mapping[str, Estimate]) -> float:
@@ -188,12 +207,7 @@ def _difference(ols: Mapping[str, Estimate], fwl: Mapping[str, Estimate]) -> flo
     return max(gaps)
 
 
-def _require_defined(estimates: Mapping[str, Estimate], difference: float, *, exact: bool) -> None:
-    if not exact and (vanished := [term for term, estimate in estimates.items() if not estimate.se]):
-        raise NotEstimableError(
-            f"The robust SE of '{vanished[0]}' is undefined: the term rests on rows or clusters that the model fits "
-            "exactly, so their scores cancel. Use more clusters, or --se iid."
-        )
+def _require_agreement(difference: float) -> None:
     if not difference < AGREEMENT:
         raise NotEstimableError(
             f"Full OLS and FWL disagree by {difference:.1e} of the estimate, so neither is reported. "

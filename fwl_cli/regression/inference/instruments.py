@@ -1,4 +1,4 @@
-"""The strength of instruments, and a confidence set that holds however weak they are."""
+"""The strength of instruments, whether they agree, and a confidence set that holds however weak they are."""
 
 import math
 from collections.abc import Mapping
@@ -7,9 +7,10 @@ from operator import or_
 
 import numpy as np
 
-from fwl_cli.distributions import t_critical
-from fwl_cli.records.result import FirstStage
-from fwl_cli.regression.inference.coefficients import Coefficients
+from fwl_cli.distributions import chi2_tail, t_critical
+from fwl_cli.records.result import FirstStage, Overidentification
+from fwl_cli.regression.inference.coefficients import Coefficients, quadratic_form
+from fwl_cli.regression.partial.cholesky import inverse_root
 from fwl_cli.regression.partial.columns import Columns, Regression, regress
 from fwl_cli.regression.residuals import Solution
 
@@ -29,6 +30,25 @@ def first_stages(x: Columns, z: Columns, residuals: Columns) -> dict[str, Regres
         steps = np.sqrt(np.abs(residuals.squares()) / x.squares())
         regressions["anderson_rubin"] = regress(residuals | residuals - steps[:, None] @ x, z)
     return regressions
+
+
+def spare_instruments(z: Columns, second_stage: Regression) -> Regression:
+    """The residuals on the combinations of the instruments that the estimate does not use, made orthonormal."""
+    orthonormal = inverse_root(z.cross(z)).T @ z
+    used = orthonormal.cross(second_stage.regressors)
+    spare = np.linalg.qr(used, mode="complete")[0][:, used.shape[1] :].T @ orthonormal
+    return Regression(spare, second_stage.residuals, spare.cross(second_stage.residuals), np.eye(len(spare)))
+
+
+def overidentification(spare: Solution, outcome: int, *, classical: bool) -> Overidentification:
+    """Sargan's N·R², or the J of two-step GMM, which is the score test of the spare instruments (Wooldridge 1995)."""
+    moments, covariance, df = spare.coef[:, outcome], spare.covariance, len(spare.coef)
+    statistic: float | None = None
+    if classical and not spare.exact[outcome]:
+        statistic = spare.size.n * float(moments @ moments / spare.rss[outcome])
+    elif not spare.exact[outcome] and covariance.df >= df:  # With no more clusters than that, J is their number.
+        statistic = quadratic_form(moments, covariance.vcov[outcome] / covariance.correction)
+    return Overidentification(statistic, df, None if statistic is None else chi2_tail(statistic, df))
 
 
 def judge_instruments(solutions: Mapping[str, Solution], fwl: Coefficients, level: float) -> dict[str, FirstStage]:

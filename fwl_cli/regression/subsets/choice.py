@@ -6,7 +6,7 @@ from fwl_cli.batch import Sample, factor_of
 from fwl_cli.records.request import Item, Model, Term, term_name
 from fwl_cli.regression.variance import variance_of
 from fwl_cli.regression.variance.classical import Classical
-from fwl_cli.regression.variance.cluster import Clustered
+from fwl_cli.regression.variance.clusters.cr1 import Clustered
 from fwl_cli.regression.variance.newey_west import NeweyWest
 from fwl_cli.regression.variance.robust import Robust
 

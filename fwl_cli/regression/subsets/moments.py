@@ -18,7 +18,7 @@ from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import cross
 from fwl_cli.regression.subsets.lines import Lines
-from fwl_cli.regression.variance.cluster import Clustered
+from fwl_cli.regression.variance.clusters.cr1 import Clustered
 from fwl_cli.regression.variance.sandwich import ROWS, Covariance, Sandwich, Size, Variance
 from fwl_cli.regression.variance.scores import Scores
 

@@ -44,4 +44,5 @@ class Robust(Variance):
 
     def covariance(self, sandwich: Sandwich) -> Covariance:
         n, df = sandwich.size.n, sandwich.size.df
-        return Covariance(sandwich.around(sandwich.gathered["meat"]) * (n / df if self.model.se == "hc1" else 1), df)
+        correction = n / df if self.model.se == "hc1" else 1.0
+        return Covariance(sandwich.around(sandwich.gathered["meat"]) * correction, df, correction=correction)

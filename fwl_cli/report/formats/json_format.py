@@ -12,8 +12,9 @@ from fwl_cli.records.result import Fit, Result
 
 SCHEMA = 1
 TERM_OPTIONS = ("treat", "controls", "absorb", "instruments", "cluster")
-_ONLY_REPORTING = ("level", "adjust", "show_controls", "test")
+_ONLY_REPORTING = ("level", "adjust", "bootstrap", "show_controls", "test")
 _ALWAYS = ("df", "levels", "reference", "anderson_rubin", "rests_on", "outcome_mean", "arms", "orthogonality")
+_WITH = dict.fromkeys(("se", "ci_low", "ci_high"), "coef")  # keys, null or not, wherever that one is
 _MOST_FITS_INDENTED = 20
 
 Document = dict[str, Any]
@@ -23,7 +24,10 @@ def result_document(result: Result) -> Document:
     """Each field of a record is a key. A command may add keys to this, or to each of `fits`, before `to_json`."""
     head = {"schema": SCHEMA, **_opened(result), "model": model_document(result.model)}
     del head["fits"]  # They come last, being long.
-    return head | {"fits": [fit_document(fit) for fit in result.fits]}
+    fits = [fit_document(fit) for fit in result.fits]
+    for fit in fits if result.model.adjust else ():
+        fit["estimate"] = {term: _opened(e) | {"p_adjusted": e.p_adjusted} for term, e in fit["estimate"].items()}
+    return head | {"fits": fits}
 
 
 def models_document(models: Sequence[tuple[str, Result]]) -> Document:
@@ -93,7 +97,7 @@ def _dump(node: Any, indent: int | None = None) -> str:
 def _opened(node: Any) -> Document:
     if isinstance(node, Mapping):
         return dict(node)
-    unused = [name for name in _optional(node.__class__) if getattr(node, name) is None]
+    unused = [name for name in _optional(node.__class__) if getattr(node, _WITH.get(name, name)) is None]
     return {name: value for name, value in vars(node).items() if name not in unused} if unused else vars(node)
 
 

@@ -25,18 +25,32 @@ COLUMNS: dict[str, type] = {
 }
 """The columns that every result has."""
 _IN_FIRST_RELEASE = list(COLUMNS).index("term_df")
-BY_TERM = {*TERM_COLUMNS, "term_df"}
+_BOOTSTRAP = {f"bootstrap_{figure}": figure for figure in ("p", "ci_low", "ci_high")}
+_OVERID = {f"overid_{figure}": figure for figure in ("statistic", "df", "p")}
+_CONTRAST = ("coef", "se", "ci_low", "ci_high")
+BY_TERM = {*TERM_COLUMNS, *_BOOTSTRAP, "p_adjusted", "term_df"}
 
 
 def column_names(model: Model) -> list[str]:
     """Newer columns come last, so that scripts may count from the left."""
     names = [*COLUMNS, *["specification"] * bool(model.items)]
+    names += _inference_names(model)
     return [*names[:_IN_FIRST_RELEASE], *_test_names(model), *_group_names(model), *names[_IN_FIRST_RELEASE:]]
 
 
+def _tests(model: Model) -> dict[str, str]:
+    """Each --test, by the start of its columns' names."""
+    return {f"test{number if number > 1 else ''}": test for number, test in enumerate(dict.fromkeys(model.test), 1)}
+
+
 def _test_names(model: Model) -> list[str]:
-    numbers = range(1, len(dict.fromkeys(model.test)) + 1)
-    return [f"test{number if number > 1 else ''}_{figure}" for number in numbers for figure in "fp"]
+    return [f"{name}_{figure}" for name in _tests(model) for figure in "fp"]
+
+
+def _inference_names(model: Model) -> list[str]:
+    contrasts = [f"{name}_{figure}" for name, test in _tests(model).items() if "=" in test for figure in _CONTRAST]
+    options = {"adjust": ["p_adjusted"], "bootstrap": _BOOTSTRAP, "instruments": _OVERID}
+    return contrasts + [name for option, names in options.items() if getattr(model, option) for name in names]
 
 
 def _group_names(model: Model) -> list[str]:
@@ -54,6 +68,10 @@ def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
         row = shared | (vars(fit.fwl[term]) if term in fit.fwl else {}) | vars(answer)
         row |= {"term": term, "df": fit.df, "term_df": answer.df}
         row |= {"raw_coef": raw.coef if raw else None, "first_stage_f": stage.f if stage else None}
+        if fit.bootstrap:
+            row |= {name: getattr(fit.bootstrap.get(term), figure, None) for name, figure in _BOOTSTRAP.items()}
+        if not model.adjust:
+            del row["p_adjusted"]
         yield {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
 
 
@@ -61,8 +79,11 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
     dropped = fit.dropped_rows
     # The filter chooses the population, so what it removes is no loss from it.
     lost = dropped.missing + dropped.zero_weight + dropped.singleton + dropped.separated
-    tests = [fit.tests.get(pattern) for pattern in dict.fromkeys(model.test)]
-    test_figures = [value for test in tests for value in ((test.f, test.p) if test else (None, None))]
+    tests = {
+        f"{name}_{figure}": getattr(fit.tests.get(test), figure, None)
+        for name, test in _tests(model).items()
+        for figure in ("f", "p", *_CONTRAST * ("=" in test))
+    }
     return {
         "outcome": fit.outcome,
         "group": group_label(fit.group),
@@ -81,7 +102,8 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
         **vars(dropped),
         "dropped_share": lost / (fit.n + lost),
         "warnings": " ".join(dict.fromkeys(warning.code for warning in fit.warnings)),
-        **dict(zip(_test_names(model), test_figures, strict=True)),
+        **tests,
+        **{name: getattr(fit.overid, figure, None) for name, figure in _OVERID.items() if model.instruments},
         **dict(zip(_group_names(model), [(fit.group or {}).get(column) for column in model.by], strict=True)),
     }
 

@@ -8,6 +8,7 @@ from fwl_cli.records.request import Model
 from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.report.figures import counted, figure, last_place, percent, statistic
 from fwl_cli.report.views import phrases, specifications
+from fwl_cli.report.views.inference import sentences, test_line
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label
 
@@ -160,9 +161,9 @@ def notes(picture: Picture, *, shows_weights: bool) -> Iterator[str]:
         yield from specifications.test_ranges(result.fits)
     for fit in () if picture.curves else result.fits:
         yield from _average(result, fit)
-        for pattern, test in fit.tests.items():
-            subject = ", ".join(filter(None, [pattern, fit_label(result, fit)]))
-            yield f"Joint test of {subject}: {phrases.wald(test, fit.df)}."
+        place = f", {label}" if (label := fit_label(result, fit)) else ""
+        yield from (f"{test_line(model, fit, name, place)}." for name in fit.tests)
+    yield from sentences(model, () if picture.curves else result.fits)
     if result.failures:
         failed = phrases.listed((fit_label(result, failure) for failure in result.failures), 4)
         yield f"Not drawn: {counted(len(result.failures), 'fit')} that failed ({failed})."

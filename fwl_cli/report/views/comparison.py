@@ -20,6 +20,7 @@ from fwl_cli.report.figures import (
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.estimates import term_columns, term_grid
+from fwl_cli.report.views.inference import further_inference, overid_lines, test_line
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import group_label
 
@@ -37,7 +38,8 @@ def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Bloc
     timings = _timings(model, fit, with_totals="time" not in grid.header[0].cells)
     view = view_of(model)
     blocks: list[Block] = [list(_heading(model, fit)), *view.answer(model, fit)]
-    blocks += [[Line(view.compared)] if view.compared else [], grid, thin, [*findings, timings, *shared]]
+    blocks += [[Line(view.compared)] if view.compared else [], grid, thin, *further_inference(model, [fit])]
+    blocks += [[*findings, timings, *shared]]
     if fit.absorbed:
         blocks.append(_effects(fit))
     if controls := [term for term in fit.ols if term not in fit.fwl]:
@@ -137,8 +139,7 @@ def _findings(model: Model, fit: Fit) -> Iterator[Line]:
     yield from agreement([fit], f" The controls reverse the sign{which}." if flipped and not is_moderated else "")
     if len(fit.fwl) > 1:
         yield Line(f"Joint test of the {len(fit.fwl):,} terms: {phrases.wald(fit.joint, fit.df)}")
-    for pattern, test in fit.tests.items():
-        yield Line(f"Joint test of {pattern} ({phrases.listed(test.terms)}): {phrases.wald(test, fit.df)}")
+    yield from (Line(test_line(model, fit, name)) for name in fit.tests)
 
 
 def _first_stage(model: Model, fit: Fit) -> Iterator[Line]:
@@ -150,6 +151,7 @@ def _first_stage(model: Model, fit: Fit) -> Iterator[Line]:
             interval = phrases.anderson_rubin(stage, last_place([fit.fwl[term]]))
             text = phrases.joined(text, f"Anderson–Rubin {percent(model.level)} set {interval}")
         yield Line(text)
+    yield from map(Line, overid_lines(fit))
 
 
 def _diagnostics(fit: Fit) -> Iterator[Line]:

@@ -5,6 +5,7 @@ from fwl_cli.report.layout import Block, Line
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement, comparison, shared_work
 from fwl_cli.report.views.estimates import term_columns, term_grid
+from fwl_cli.report.views.inference import further_inference, test_line
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label, note_lines
 from fwl_cli.report.views.overview import estimates_by_fit, overview
@@ -22,7 +23,8 @@ def for_reading(result: Result) -> list[Block]:
     if result.model.items:
         blocks = specifications(result)
     elif len(fits) > _MOST_FITS_IN_FULL:
-        blocks = view_of(result.model).overview(result) or overview(result)
+        own = view_of(result.model).overview(result)
+        blocks = [*own, *further_inference(result.model, fits)] if own else overview(result)
     else:
         shared = shared_work(fits)
         blocks = [block for fit in fits for block in comparison(result.model, fit, shared if fit is fits[-1] else ())]
@@ -39,12 +41,12 @@ def in_brief(result: Result) -> list[Block]:
     lines = [Line(text) for text in phrases.thin_lines(fits, tabled=True)]
     for fit in fits:
         place = f"{label}: " if (label := fit_label(result, fit)) else ""
-        lines += [Line(f"{place}Joint test of {key}: {phrases.wald(test, fit.df)}") for key, test in fit.tests.items()]
+        lines += [Line(place + test_line(model, fit, name)) for name in fit.tests]
     lines += () if all(fit.agree for fit in fits) else agreement(fits)
     if len(model.y) > 1 or model.by:
-        return [estimates_by_fit(result), lines]
+        return [estimates_by_fit(result), *further_inference(model, fits), lines]
     terms = list({**fits[0].estimate, **fits[0].ols})
-    return [term_grid("term", terms, term_columns(fits[0], terms, model.level)), lines]
+    return [term_grid("term", terms, term_columns(fits[0], terms, model.level)), *further_inference(model, fits), lines]
 
 
 def for_paper(result: Result) -> list[Block]:

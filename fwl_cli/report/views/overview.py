@@ -10,6 +10,7 @@ from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement, shared_work
 from fwl_cli.report.views.estimates import estimate_columns
+from fwl_cli.report.views.inference import contrast_figures, further_inference, overid_name
 from fwl_cli.report.views.notices import fit_label, value_text
 
 _MOST_TESTS = 3
@@ -29,6 +30,7 @@ def overview(result: Result) -> list[Block]:
         list(_heading(result)),
         estimates_by_fit(result),
         list(map(Line, cautions)),
+        *further_inference(result.model, fits),
         _details(result) or [],
         closing,
     ]
@@ -117,12 +119,18 @@ def _tests(fit: Fit) -> dict[str, WaldTest]:
 
 def _detail_cells(fit: Fit, level: float) -> Iterator[tuple[str, str]]:
     for name, test in _tests(fit).items():
+        if test.coef is not None:
+            yield from zip(
+                (f"{name} left less right", f"{name} SE", f"{name} interval"), contrast_figures(test), strict=True
+            )
         yield f"{name} F", statistic(test.f)
         yield f"{name} p", p_value(test.p)
     for term, stage in (fit.first_stage or {}).items():
         yield f"first-stage F of {term}", statistic(stage.f)
         if stage.anderson_rubin is not None:
             yield f"Anderson–Rubin {percent(level)}", phrases.anderson_rubin(stage, last_place([fit.fwl[term]]))
+    if fit.overid:
+        yield f"{overid_name(fit)} p", p_value(fit.overid.p)
     for name, effect in fit.absorbed.items():
         yield f"{name} levels", f"{effect.levels:,}"
     if fit.absorbed:

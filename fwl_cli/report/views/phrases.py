@@ -104,17 +104,19 @@ def dropped_terms(fits: Sequence[Fit]) -> list[str]:
 
 
 def se_name(model: Model) -> str:
-    names = {"iid": "classical", "cluster": "clustered", "nw": "Newey–West"}
+    names = {"iid": "classical", "cluster": "clustered", "nw": "Newey–West", "dk": "Driscoll–Kraay", "conley": "Conley"}
     return names.get(model.se_type, model.se_type.upper())
 
 
 def errors(model: Model, fits: Sequence[Fit]) -> str:
     if model.cluster:
         ways = [f"{name} ({span([fit.clusters[name] for fit in fits], 'cluster')})" for name in fits[0].clusters]
-        return f"SE clustered by {' and '.join(ways)}"
-    if model.se_type == "nw":
-        within = f" within {model.panel}" if model.panel else ""
-        return f"Newey–West SE ({counted(model.lags or 0, 'lag')} of {model.time}{within})"
+        return f"{'' if model.se_type == 'cluster' else se_name(model) + ' '}SE clustered by {' and '.join(ways)}"
+    if model.se_type in ("nw", "dk"):
+        within = f" within {model.panel}" if model.panel and model.se_type == "nw" else ""
+        return f"{se_name(model)} SE ({counted(model.lags or 0, 'lag')} of {model.time}{within})"
+    if model.se_type == "conley":
+        return f"Conley SE (within {model.cutoff:g} km, by {' and '.join(model.coordinates)})"
     return f"{se_name(model)} SE"
 
 
@@ -135,11 +137,13 @@ def wald(test: WaldTest, df: int) -> str:
         return "undefined, as their variance matrix is singular"
     if test.thin:  # Its p is not that of F on the degrees of freedom that would stand beside it.
         reason = f"as few clusters or rows carry {listed(test.thin)}"
-        return f"F = {statistic(test.f)}, {_p(test.p)} on {degrees(test.df)} df, {reason}"
-    return f"F({len(test.terms)}, {df}) = {statistic(test.f)}, {_p(test.p)}"
+        return f"F = {statistic(test.f)}, {p_clause(test.p)} on {degrees(test.df)} df, {reason}"
+    if test.df not in (None, df):  # CR2's own
+        return f"F = {statistic(test.f)}, {p_clause(test.p)} on {degrees(test.df)} df"
+    return f"F({len(test.terms)}, {df}) = {statistic(test.f)}, {p_clause(test.p)}"
 
 
-def _p(value: float | None) -> str:
+def p_clause(value: float | None) -> str:
     text = p_value(value)
     return f"p < {text[1:]}" if text[0] == "<" else f"p = {text}"
 
@@ -164,7 +168,7 @@ def thin_lines(
                 carried.append(thin)
                 few.append(
                     f"Only about {_carriers([thin])} carry {name}, so its p and interval use {degrees(df)} df. "
-                    f"On the conventional {fit.df:,} df, {_p(thin.conventional_p)}."
+                    f"On the conventional {fit.df:,} df, {p_clause(thin.conventional_p)}."
                 )
     if few and tabled:
         few = [
@@ -190,11 +194,11 @@ def _first(lines: list[str], kind: str) -> list[str]:
 
 
 def anderson_rubin(stage: FirstStage, place: int) -> str:
-    pieces = [
-        f"{'-∞' if low is None else figure(low, place)} to {'∞' if high is None else figure(high, place)}"
-        for low, high in stage.anderson_rubin or ()
-    ]
-    return " and ".join(pieces) or "empty"
+    return " and ".join(interval(low, high, place) for low, high in stage.anderson_rubin or ()) or "empty"
+
+
+def interval(low: float | None, high: float | None, place: int) -> str:
+    return f"{'-∞' if low is None else figure(low, place)} to {'∞' if high is None else figure(high, place)}"
 
 
 def joined(*parts: str) -> str:

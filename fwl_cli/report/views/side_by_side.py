@@ -10,6 +10,7 @@ from fwl_cli.report.figures import figure, last_place, p_value, percent, share, 
 from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
+from fwl_cli.report.views.inference import contrast_figures, legend, overid_name, term_cells, test_line
 from fwl_cli.report.views.notices import group_label
 
 _STARS = (0.10, 0.05, 0.01)
@@ -48,9 +49,10 @@ def side_by_side(columns: Sequence[Column], style: Style) -> list[Block]:
     shown = [replace(fit, thin={term: thin for term, thin in fit.thin.items() if term in terms}) for fit in fits]
     places = {id(fit): f" in {label}" * (len(fits) > 1) for fit, label in zip(shown, labels, strict=True)}
     notes = [note, *phrases.thin_lines(shown, lambda fit, term: style.name(term) + places[id(fit)])]
-    for fit in shown:
-        thin = {pattern: test for pattern, test in fit.tests.items() if test.thin}
-        notes += [f"Joint test of {key}{places[id(fit)]}: {phrases.wald(test, fit.df)}." for key, test in thin.items()]
+    for (model, _), fit in zip(columns, shown, strict=True):
+        place = places[id(fit)]
+        notes += [f"{test_line(model, fit, name, place)}." for name, test in fit.tests.items() if test.thin]
+    notes += dict.fromkeys(line for model, fit in columns for line in legend(model, [fit]))
     body, footer = list(_coefficients(fits, terms, style)), [*specification, *_statistics(columns, style)]
     return [Grid(header, body, footer, "centre"), [Line(text, "quiet") for text in notes]]
 
@@ -114,9 +116,13 @@ def _specification(columns: Sequence[Column], style: Style) -> Iterator[Row]:
     yield from row("Instruments", lambda model, _: names([term_name(term) for term in model.instruments]))
     yield from row("Weights", lambda model, _: style.name(model.weight_column or ""))
     yield from row("Sample", lambda model, _: "; ".join(model.where))
-    yield from row("SE", lambda model, _: phrases.se_name(model) + (f" ({model.lags})" if model.se == "nw" else ""))
+    yield from row("SE", lambda model, _: phrases.se_name(model) + _reach(model))
     yield from row("Clustered by", lambda _, fit: names(list(fit.clusters)))
     yield from row("Clusters", lambda _, fit: "; ".join(f"{count:,}" for count in fit.clusters.values()))
+
+
+def _reach(model: Model) -> str:
+    return f" ({model.cutoff:g} km)" if model.cutoff else f" ({model.lags})" if model.se in ("nw", "dk") else ""
 
 
 def _distinctions(columns: Sequence[Column], terms: Sequence[str], rows: Sequence[Row]) -> Iterator[Row]:
@@ -174,7 +180,16 @@ def _figures(model: Model, fit: Fit, style: Style) -> Iterator[tuple[str, str]]:
             place = _place(fit.fwl[term], [fit.fwl[term]], style)
             yield f"Anderson–Rubin {percent(model.level)}", phrases.anderson_rubin(stage, place)
     for pattern, test in fit.tests.items():
-        yield f"Joint p, {pattern}", p_value(test.p)
+        if test.coef is not None:
+            coef, se, interval = contrast_figures(test)
+            yield f"Left less right, {pattern}", f"{coef} ({se})"
+            yield f"{percent(model.level)} interval, {pattern}", interval
+        yield f"{'Joint p' if test.coef is None else 'p'}, {pattern}", p_value(test.p)
+    if fit.overid:
+        yield f"{overid_name(fit)} p", p_value(fit.overid.p)
+    for term in (term for term in fit.estimate if not style.terms or term in style.terms):
+        for label, cell in term_cells(model, fit, term):
+            yield f"{label[0].upper()}{label[1:]}, {style.name(term)}", cell
     if style.mean:
         mean = fit.outcome_mean
         yield "Outcome mean", significant(mean, 4) if style.decimals is None else figure(mean, -style.decimals)

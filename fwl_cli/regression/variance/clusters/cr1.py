@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fwl_cli.batch import Sample
-from fwl_cli.errors import NotEstimableError
+from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.records.request import Term, term_name
+from fwl_cli.regression.variance.clusters.products import too_large
 from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
 
 
@@ -26,6 +27,15 @@ class Clustered(Variance):
                     f"'{term_name(cluster)}' has a single cluster in the rows used, and a clustered SE needs at least "
                     "two."
                 )
+        option = "--bootstrap" if self.model.bootstrap else f"--se {self.model.se}"
+        needs_products = self.model.bootstrap or self.model.se_type != "cluster"
+        if needs_products and self.model.cluster[1:]:
+            first = term_name(self.model.cluster[0])
+            raise InputError(
+                f"{option} takes one way of clustering. Use --cluster {first}, or --se cr1 alone for several."
+            )
+        if needs_products and (limit := too_large(len(sample.factors[self.model.cluster[0]]), effects)):
+            raise InputError(f"{option} needs each cluster's exact leverage. {limit} Use --se cr1 alone.")
 
     def covariance(self, sandwich: Sandwich) -> Covariance:
         size, scores = sandwich.size, sandwich.gathered
@@ -35,4 +45,5 @@ class Clustered(Variance):
         one_way = [each[cluster] * (small_sample * g / (g - 1)) for cluster, g in counts.items()]
         least = min(counts.values())
         vcov = np.sum([sign * each[factor] for sign, factor in self.model.cluster_crossings], axis=0)
-        return Covariance(vcov * (small_sample * least / (least - 1)), least - 1, one_way if one_way[1:] else ())
+        correction = small_sample * least / (least - 1)
+        return Covariance(vcov * correction, least - 1, one_way if one_way[1:] else (), correction)

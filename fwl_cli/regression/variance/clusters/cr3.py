@@ -1,0 +1,37 @@
+"""The cluster jackknife, CR3: (G − 1)/G times the squares of what leaving out each cluster does to the estimate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fwl_cli.errors import NotEstimableError
+from fwl_cli.records.request import Term
+from fwl_cli.regression.variance.carriers import level_name
+from fwl_cli.regression.variance.clusters.cr1 import Clustered
+from fwl_cli.regression.variance.clusters.leverage import LEFT_OUT
+from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich
+
+
+class Jackknife(Clustered):
+    takes_a_pass = True
+
+    @property
+    def scored(self) -> Sequence[Term]:
+        return ()
+
+    def covariances(self, sandwiches: Sequence[FittedSandwich]) -> list[Covariance]:
+        return list(map(self._covariance, sandwiches))
+
+    def _covariance(self, sandwich: FittedSandwich) -> Covariance:
+        (cluster,) = self.model.cluster
+        leverage = sandwich.by_cluster(cluster)
+        for name, pick in zip(sandwich.names, sandwich.rows @ sandwich.picks, strict=True):
+            if (needed := leverage.corrected(pick, LEFT_OUT).needed).any():
+                without = level_name(sandwich.sample, cluster, int(needed.argmax()))
+                raise NotEstimableError(
+                    f"The jackknife is not defined: '{name}' cannot be estimated without the cluster {without}. "
+                    "Use --se cr2."
+                )
+        changes = np.array([leverage.corrected(pick, LEFT_OUT).scores for pick in sandwich.picks]).transpose(2, 0, 1)
+        count = leverage.products.count
+        return Covariance(changes @ changes.transpose(0, 2, 1) * ((count - 1) / count), count - 1)
