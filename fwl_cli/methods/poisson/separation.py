@@ -46,9 +46,9 @@ def without_separated(counts: Counts, model: Model, sample: Sample) -> Sample:
     untreated = replace(model, treat=())
     while combination := _search(counts, model, sample):
         by_controls = _search(counts, untreated, sample)
-        if not by_controls:
+        if by_controls is None:
             raise _treatment_separates(counts, model, sample, combination)
-        while by_controls:
+        while by_controls is not None:
             sample = sample.narrowed(partial(_is_zero, by_controls), "separated")
             sample = without_empty_levels(counts, model, sample)[0]
             by_controls = _search(counts, untreated, sample)
