@@ -49,6 +49,9 @@ class Poisson(Method):
 
     def fit(self, model: Model, sample: Sample) -> Answer:
         start, whole, newton = perf_counter(), sample, _converged(model, sample)
+        if not model.treat:
+            fitted = newton.last_step()
+            return Answer(fitted.estimate(), fitted)
         counts, sample, margins = newton.counts, newton.sample, newton.margins
         # Before the last step, whose columns would otherwise be held beside these.
         raw = _raw(counts, model, sample, margins) if model.controls or model.absorb else None
@@ -88,7 +91,7 @@ def _converged(model: Model, sample: Sample) -> Newton:
 def _raw(counts: Counts, model: Model, sample: Sample, margins: Margins) -> Mapping[str, Estimate]:
     """The Poisson fit of the same rows without controls and effects; empty where there is none."""
     bare = replace(model, controls=(), absorb=(), slopes={}, test=(), show_controls=False)
-    newton = Newton(counts, bare, sample, margins)
+    newton = Newton(counts, bare, sample, replace(margins, rates={}))
     with suppress(NotEstimableError):
         if newton.converges(MOST_STEPS) and isinstance(fit := newton.last_step().estimate()[0], Fit):
             return fit.estimate

@@ -37,7 +37,7 @@ class Margins:
     outcome: float
     exposure: float
     weight: float
-    by_level: Mapping[Term, Floats]  # of the outcome, for each of the factors that were asked for
+    rates: Mapping[Term, Floats]  # for each factor that was asked for, the outcome over the exposure
 
 
 def margins_of(counts: Counts, sample: Sample, factors: Sequence[Term]) -> Margins:
@@ -45,15 +45,14 @@ def margins_of(counts: Counts, sample: Sample, factors: Sequence[Term]) -> Margi
     for found in sample.source.map(partial(_margins, counts, sizes), "margins"):
         totals += found
     outcome, exposure, weight = totals["all"].tolist()
-    return Margins(outcome, exposure, weight, {factor: totals[factor].table[:, 0] for factor in factors})
+    return Margins(outcome, exposure, weight, {factor: np.divide(*totals[factor].table.T) for factor in factors})
 
 
 def _margins(counts: Counts, sizes: Mapping[Term, int], batch: Batch) -> Totals:
-    y = counts.weighted(batch, counts(batch))
+    columns = counts.weighted(batch, np.array([counts(batch), counts.exposures(batch)]))
     weight = batch.column(counts.weights).sum(dtype=float) if counts.weights else len(batch)
-    exposure = counts.weighted(batch, counts.exposures(batch)).sum() if counts.exposure else weight
-    totals = Totals({f: LevelSums(batch.codes[f].astype(np.intp), size, y[None]) for f, size in sizes.items()})
-    totals["all"] = np.array([y.sum(), exposure, weight])
+    totals = Totals({f: LevelSums(batch.codes[f].astype(np.intp), size, columns) for f, size in sizes.items()})
+    totals["all"] = np.array([*columns.sum(axis=1), weight])
     return totals
 
 

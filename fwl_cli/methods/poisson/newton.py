@@ -13,7 +13,7 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.methods.poisson.counts import Counts, Margins
-from fwl_cli.records.request import Model
+from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted, Predictor, Solved
 
 SETTLED = 5e-4  # the largest move of any row's index; what is left after such a step is about half its square
@@ -82,9 +82,10 @@ class Newton:
         return Fitted(replace(self.model, weights=WEIGHT), sample, start)
 
     def _start(self) -> _Point:
-        """A step from means halfway between the outcome and its average; or a constant, if that is likelier."""
+        """A step from means halfway between the outcome and its level's average; or a constant, if that is likelier."""
         rate = self.margins.outcome / self.margins.exposure
-        guess = partial(_halfway, self.counts, rate)
+        finest = max(self.margins.rates.items(), key=lambda item: len(item[1]), default=None)
+        guess = partial(_halfway, self.counts, finest or rate)
         first = self._at(self._step(with_columns(self.sample, self._columns(guess))))
         level = 0.0 if self.model.no_intercept else math.log(rate)
         if first.likelihood >= level - math.exp(level) / rate - first.rounding:
@@ -165,7 +166,8 @@ def _moves(target: Index, batch: Batch) -> Floats:
     return np.array([-moves.min(initial=0), moves.max(initial=0)])
 
 
-def _halfway(counts: Counts, rate: float, batch: Batch) -> Floats:
+def _halfway(counts: Counts, average: float | tuple[Term, Floats], batch: Batch) -> Floats:
+    rate = average[1][batch.codes[average[0]]] if isinstance(average, tuple) else average
     own = counts(batch) / batch.column(counts.exposure) if counts.exposure else counts(batch)
     return np.log((own + rate) / 2)
 

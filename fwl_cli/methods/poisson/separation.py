@@ -35,7 +35,7 @@ def without_empty_levels(counts: Counts, model: Model, sample: Sample) -> tuple[
         margins = margins_of(counts, sample, [*model.absorb, *categories])
         if not margins.outcome:
             raise NotEstimableError(f"The outcome '{counts.outcome}' is zero in all the rows used.")
-        filled = {factor: sums > 0 for factor, sums in margins.by_level.items() if not sums.all()}
+        filled = {factor: rates > 0 for factor, rates in margins.rates.items() if not rates.all()}
         if not filled:
             return sample, margins
         sample = sample.narrowed(partial(_in_levels, filled), "separated")
@@ -89,7 +89,7 @@ def _treatment_separates(counts: Counts, model: Model, sample: Sample, combinati
     rows = sum(sample.source.map(partial(_separated_rows, combination), "separation"))
     fact, remedy = f"it marks out {rows:,} row{'s' * (rows > 1)} in which '{counts.outcome}' is always zero", ""
     if factor_of(term := culprits[0], sample.categories) == term:
-        empty = np.flatnonzero(margins_of(counts, sample, [term]).by_level[term] == 0).tolist()
+        empty = np.flatnonzero(margins_of(counts, sample, [term]).rates[term] == 0).tolist()
         if names := [":".join(map(label, sample.factors[term].value(code))) for code in empty[:8]]:
             fact = f"'{counts.outcome}' is always zero at its level{'s' * (len(names) > 1)} {', '.join(names)}"
             remedy = "Leave those rows out with --where, or join levels with --derive. "

@@ -16,7 +16,7 @@ from fwl_cli.report.plot.ticks import ranks, shortened, ticks, ticks_across
 
 _HEIGHT = 15
 _FRAME_LINES = 3  # its top, its bottom and the numbers below
-_DASHES = "Dashes mark the interval of the FWL slope, where it is wider than the line."
+_DASHES = "Dashes mark the interval of the residuals' slope, where it is wider than the line."
 _SHADES = "·░▒▓█"
 _MARKS, _LINE = "blue+", "red+"
 
