@@ -6,6 +6,7 @@ then in, which leaves two smaller families of subsets.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError, NotEstimableError
@@ -34,7 +35,7 @@ def fit_specifications(model: Model, sample: Sample, method: Method, progress: P
         work.refuse_long()
         work.family((), model.optional)
     found = ((added, work.found[frozenset(added)]) for added in wanted)
-    return Answer([type(each)(**vars(each) | {"specification": added}) for added, own in found for each in own], None)
+    return Answer([replace(each, specification=added) for added, own in found for each in own], None)
 
 
 class _Work:

@@ -169,22 +169,20 @@ class Family:
         vcov, *one_way = (each[:, None] * scale**2 for each in (covariance.vcov, *covariance.one_way))
         coef, rss = lines.coef[:, :, [outcome]] * scale, self._rss[places][:, [outcome]] * scale**2
         sound &= np.isfinite(vcov).all(axis=(1, 2, 3))
-        terms, own = len(like.names), vars(covariance)
         # The columns in `like` are not these subsets', but no figure is drawn from them.
-        shared = vars(like) | {"offset": np.zeros((terms, 1)), "bread": np.eye(terms), "exact": [False], "size": size}
+        terms = len(like.names)
+        like = replace(like, offset=np.zeros((terms, 1)), bread=np.eye(terms), exact=np.zeros(1, bool), size=size)
         return [
-            Solution(
-                **shared
-                | {
-                    "rows": lines.rows[i],
-                    "coef": coef[i],
-                    "rss": rss[i],
-                    "covariance": type(covariance)(**own | {"vcov": vcov[i], "one_way": [v[i] for v in one_way]}),
-                    "hc1": None if robust is None else robust[i],
-                    "carriers": carriers[i],
-                    "thin": carriers[i] if self.model.df == "effective" else {},
-                    "orthogonality": self._orthogonality[place],
-                }
+            replace(
+                like,
+                rows=lines.rows[i],
+                coef=coef[i],
+                rss=rss[i],
+                covariance=replace(covariance, vcov=vcov[i], one_way=[each[i] for each in one_way]),
+                hc1=None if robust is None else robust[i],
+                carriers=carriers[i],
+                thin=carriers[i] if self.model.df == "effective" else {},
+                orthogonality=self._orthogonality[place],
             )
             if sound[i]
             else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwl_cli.batch import Floats, Mask
+from fwl_cli.batch import Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Lines:
         levers: Floats = rows / np.linalg.norm(rows, axis=2, keepdims=True) @ self.regressors
         return levers
 
-    def __getitem__(self, chosen: slice | Mask) -> "Lines":
+    def __getitem__(self, chosen: slice | Ints) -> "Lines":
         return Lines(*(array[chosen] for array in vars(self).values()))
 
     @staticmethod

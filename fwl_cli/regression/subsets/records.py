@@ -41,8 +41,7 @@ class _Writer:
 
     def __init__(self, family: Family, outcome: int, timings: Mapping[str, float]) -> None:
         self.family, self.outcome, self.first = family, outcome, family.first[outcome]
-        # Full OLS starts, as FWL does, from what the fixed controls leave.
-        self.shared = vars(self.first) | {"timings": timings, "shared_partialling": True}
+        self.timings = timings
         (solution,) = family.solutions(np.zeros(1, int), 0, outcome)
         self.start = solution and Coefficients(solution, 0)
         codes = {caution.code for caution in self._cautions(self.first, self.start)} if self.start else ()
@@ -78,28 +77,30 @@ class _Writer:
                 vif=vif and vif * unscaled / before,
                 partial_r2=explained / (explained + fwl.rss),
             )
-        changed = {
-            "parameters": size.parameters,
-            "cluster_parameters": size.cluster_parameters if model.cluster else None,
-            "df": fwl.df,
-            "controls": {name: use for name, use, bits in self.controls if not bits or bits & subset},
-            "ols": ols,
-            "fwl": steps,
-            "vcov": {
+        fit = replace(
+            first,
+            timings=self.timings,
+            shared_partialling=True,  # Full OLS too starts from what the fixed controls leave.
+            parameters=size.parameters,
+            cluster_parameters=size.cluster_parameters if model.cluster else None,
+            df=fwl.df,
+            controls={name: use for name, use, bits in self.controls if not bits or bits & subset},
+            ols=ols,
+            fwl=steps,
+            vcov={
                 a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)
             },
-            "joint": fwl.wald(range(len(fwl.names))),
-            "difference": difference,
-            "r2": None if first.r2 is None else 1 - (1 - first.r2) * left,
-            "within_r2": None if first.within_r2 is None else 1 - (1 - first.within_r2) * left,
-            "warnings": (),
-            "estimate": estimates,
-            "thin": fwl.thin(),
-            "orthogonality": fwl.solution.orthogonality,
-        }
-        fit = Fit(**self.shared | changed)
+            joint=fwl.wald(range(len(fwl.names))),
+            difference=difference,
+            r2=None if first.r2 is None else 1 - (1 - first.r2) * left,
+            within_r2=None if first.within_r2 is None else 1 - (1 - first.within_r2) * left,
+            warnings=(),
+            estimate=estimates,
+            thin=fwl.thin(),
+            orthogonality=fwl.solution.orthogonality,
+        )
         warnings = (*self._cautions(fit, fwl), *self.lasting)
-        return Fit(**vars(fit) | {"warnings": warnings}) if warnings else fit
+        return replace(fit, warnings=warnings) if warnings else fit
 
     def _cautions(self, fit: Fit, fwl: Coefficients) -> Iterator[Caution]:
         yield from sample_cautions(self.family.model, self.family.sample, fwl.solution.carriers.values())

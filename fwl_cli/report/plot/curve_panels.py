@@ -30,8 +30,18 @@ def draw_curve(top: Axes, grid: Axes, curve: Curve, labels: Labels, tested: str,
         if found.any()
     ]
     for label, shape, place in curve.landmarks("sD") if curve.ranked else ():
-        style = {"color": LINE, "markerfacecolor": "none", "markersize": 7, "markeredgewidth": 1.2}
-        keys += top.plot(place + 1, curve.coef[place], shape, label=label, zorder=5, clip_on=False, **style)
+        keys += top.plot(
+            place + 1,
+            curve.coef[place],
+            shape,
+            label=label,
+            zorder=5,
+            clip_on=False,
+            color=LINE,
+            mfc="none",
+            ms=7,
+            mew=1.2,
+        )
     top.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=7.5,
                borderpad=0, borderaxespad=0.4, handletextpad=0.1, columnspacing=0.9)  # fmt: skip
     margin = max(0.5, 0.01 * count)

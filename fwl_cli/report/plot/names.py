@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fwl_cli.records.picture import Axis, Chart, Picture, Relation
 from fwl_cli.records.request import Model, Term, term_name, union
@@ -68,8 +68,10 @@ class Renamer:
         return replace(axis, names=axis.names and {at: self._level(column, name) for at, name in axis.names.items()})
 
     def _chart(self, chart: Chart) -> Chart:
-        texts = {field: self(getattr(chart, field)) for field in ("outcome", "subject", "across")}
-        return Chart(**vars(chart) | texts | {"levels": self._axis(chart.levels, chart.across)})
+        outcome, subject, across = self._all((chart.outcome, chart.subject, chart.across))
+        against = self._level(chart.subject.partition("=")[0], chart.against) if chart.against else ""
+        levels = self._axis(chart.levels, chart.across)
+        return replace(chart, outcome=outcome, subject=subject, against=against, across=across, levels=levels)
 
     def _relation(self, relation: Relation) -> Relation:
         raw, category = relation.raw, relation.category
@@ -102,5 +104,5 @@ class Renamer:
 
     def _fit(self, fit: Fit) -> Fit:
         keyed = ("estimate", "fwl", "thin", "first_stage", "treatments", "controls", "clusters", "missing_by_column")
-        renamed = {field: self._keys(found) for field in keyed if (found := getattr(fit, field))}
-        return Fit(**vars(fit) | renamed | {"outcome": self(fit.outcome)})
+        renamed: dict[str, Any] = {field: self._keys(found) for field in keyed if (found := getattr(fit, field))}
+        return replace(fit, outcome=self(fit.outcome), **renamed)

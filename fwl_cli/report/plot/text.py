@@ -142,8 +142,8 @@ def _curve(curve: Curve, width: int) -> list[Any]:
     canvas.figure.ruler("y").direction(-1)
     shades = np.rint(pooled.included * (len(_SHADES) - 1))
     for shade, mark in enumerate(_SHADES):
-        row, column = np.nonzero(shades == shade)
-        canvas.draw(column, row, mark, None)
+        down, across = np.nonzero(shades == shade)
+        canvas.draw(across, down, mark, None)
     return [top, canvas.figure.build()]
 
 

@@ -1,6 +1,6 @@
 """The titles, labels and notes of a picture, which the file and the terminal share. All text here is raw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fwl_cli.records.picture import BinMeans, Chart, Curve, Density, Picture, Points, Relation, Scatter, Wording
@@ -195,7 +195,7 @@ def _marks(model: Model, scatter: Scatter, shows_weights: bool) -> str:
             return f"{drawn} {'' if weights is None else weighed}".strip()
 
 
-def _first_stages(model: Model, fits: tuple[Fit, ...]) -> str:
+def _first_stages(model: Model, fits: Sequence[Fit]) -> str:
     """The intervals drawn are too short where instruments are weak, so the picture says how strong they are."""
     found = [(fit.fwl[term], stage) for fit in fits for term, stage in (fit.first_stage or {}).items()]
     strengths = [stage.f for _, stage in found if stage.f is not None]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median
 
@@ -93,11 +93,9 @@ def title(result: Result) -> str:
     model = result.model
     base = specified(model, ())
     optional = {name for item in model.items for name in item.controls}
-    # The first fit of each sample knows how its columns were read.
-    firsts = [own[0] for own in _by_sample(result.fits)]
     firsts = [
-        Fit(**vars(fit) | {"controls": {name: use for name, use in fit.controls.items() if name not in optional}})
-        for fit in firsts
+        replace(fit, controls={name: use for name, use in fit.controls.items() if name not in optional})
+        for fit, *_ in _by_sample(result.fits)
     ]
     items = phrases.listed((_bracketed(item.name) for item in model.items), 16)
     adding = f"adding in turn {items}" if model.steps else f"with every subset of {items}"
