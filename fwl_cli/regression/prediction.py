@@ -3,19 +3,23 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats
+from fwl_cli.batch import Batch, Floats, Ints, Mask
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design.blocks import Formula, Frame, Part
+from fwl_cli.regression.effects.elimination import Effects
+from fwl_cli.regression.effects.levels import linked_sets
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.fwl import frisch_waugh_lovell
 from fwl_cli.regression.partial.cholesky import inverse
 
 NEGLIGIBLE = 1e-5  # of a change in the coefficients that the sample cannot detect
+LEAST_SPREAD = 1e-200  # so that a column of zeros tolerates no other value, whatever its unit
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,18 @@ class Predictor:
     doubts: Formula | None = None
     """Combinations of the regressors that vanish in the sample. Where one does not, nothing is identified."""
 
-    def __call__(self, batch: Batch) -> Floats:
+    def __call__(self, batch: Batch, used: Mask | None = None) -> Floats:
+        """A row that is `used` was fitted, if its levels are known. No rounding error can then put it in doubt."""
         if self.doubts is None:
             return self.frame.evaluate(self.formula, batch)
-        known = self.frame.complete(batch)
-        values, inside = np.full((len(self.formula), len(batch)), np.nan), batch.only(known)
         with np.errstate(invalid="ignore", over="ignore"):
-            identified = (np.abs(self.frame.evaluate(self.doubts, inside)) <= NEGLIGIBLE).all(axis=0)
-            values[:, known] = np.where(identified, self.frame.evaluate(self.formula, inside), np.nan)
-        return np.where(np.isfinite(values), values, np.nan)
+            known = self.frame.complete(batch)
+            if len(self.doubts) and (doubted := known.copy() if used is None else known & ~used).any():
+                known[doubted] = (np.abs(self.frame.evaluate(self.doubts, batch.only(doubted))) <= NEGLIGIBLE).all(0)
+            # A code of MISSING takes some other level's figures, which is cheaper than leaving its row out.
+            values = self.frame.evaluate(self.formula, batch)
+        values[~(known & np.isfinite(values))] = np.nan
+        return values
 
 
 def predictor_of(equations: Equations, *, everywhere: bool) -> Predictor:
@@ -63,20 +70,37 @@ def _of_regressors(equations: Equations) -> Frame:
 
 
 def _doubts(equations: Equations, frame: Frame) -> Formula:
-    """What the other regressors leave of each dropped one, and random effects that cancel in every row."""
+    """What the other regressors leave of each dropped one, and effects that cancel in every row."""
     basis, roles = equations.basis, equations.design.roles
     dropped = [column for column in basis.lost if column in (*roles.controls, *roles.treatments)]
     weights, tables = np.eye(len(frame.centre))[dropped], {f: np.zeros((frame.size(f), 0)) for f in equations.factors}
     if dropped:
         coefficients, effects = equations.regress(dropped)
         spread = np.maximum(basis.dense_norms, basis.precision.stored / NEGLIGIBLE)[dropped]
-        spread = np.where(spread, spread, 1) / np.sqrt(equations.sums.gram[0, 0])
+        spread = np.maximum(spread / np.sqrt(equations.sums.gram[0, 0]), LEAST_SPREAD)
         weights, tables = (weights - coefficients) / spread[:, None], {f: t / spread for f, t in effects.items()}
     if basis.effects and len(tables) > 1:
-        weights = np.vstack([weights, np.zeros(len(frame.centre))])
-        null = basis.effects.null_directions()
-        tables = {f: np.column_stack([table, null[f].sum(axis=1)]) for f, table in tables.items()}
+        null = _null_effects(basis.effects, frame)
+        weights = np.vstack([weights, np.zeros((len(null), len(frame.centre)))])
+        tables = {f: np.column_stack([t, *(each.get(f, np.zeros(len(t))) for each in null)]) for f, t in tables.items()}
     return frame.formula(weights, tables)
+
+
+def _null_effects(effects: Effects, frame: Frame) -> list[Mapping[Term, Floats | Ints]]:
+    """Effects that cancel in every row of the sample.
+
+    The numbers of two factors' connected sets are such effects, and for two factors they settle it exactly. Random
+    ones alone would not: among many sets, some would come too close to be told apart.
+    """
+    plain, null = [f for f in effects.weights if f not in frame.slopes], list[Mapping[Term, Floats | Ints]]()
+    for first, second in combinations(plain, 2):
+        if effects.components(first, second) > 1:
+            sets = linked_sets(effects, first, second)
+            null.append({first: sets[first], second: -sets[second]})
+    if len(plain) > 2 or (len(plain) == 2 and frame.slopes):
+        random = effects.null_directions()
+        null += [{f: table[:, column] for f, table in random.items()} for column in range(len(random))]
+    return null
 
 
 def representer_of(equations: Equations, loadings: Callable[[Batch], Floats], count: int) -> Predictor:

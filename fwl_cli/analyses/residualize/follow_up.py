@@ -1,59 +1,58 @@
 """The fit that gives the full model's coefficients and SEs from residualized rows.
 
 Residuals are plain numbers. The other columns that it reads are the input's own cells, so it repeats every option
-that bore on them. What the input's format said of them is lost on the way, so `Spellings` watches for cells that
-needed it.
+that bore on them. What the input's format said of them is lost on the way, so the rows are watched for cells
+that needed it. A derived column is read as it is where it was written, and is otherwise derived again.
 """
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from fwl_cli.data.spec.expressions import names_in
+from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.files.stack import Stack
+from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.names import Names
+from fwl_cli.data.types.shapes import BLANKS
 from fwl_cli.records.request import Model, Reading, Request, term_name, union
+from fwl_cli.regression.fitted import Fitted
+from fwl_cli.report.formats.escape import plain, spreadsheet
 
+_FROM_RESIDUALS = (None, "iid", "hc0", "hc1", "cr1", "nw", "dk")
 _REPEATED = ("weights", "freq_weights", "se", "time", "lags", "panel", "level", "df")
 _SPELLINGS = {
     "comma": r"^[^.]*\d,\d[^.]*$",
     "point": r"\d\.\d",
     "decimal comma": r"\d,(\d{1,2}|\d{4,})\b|(^|[^\d.,])0,\d",  # and no mark of thousands
     "dressed integer": r"^\s*(\+\d|-?\d+(\.0*)?([eE]\+?\d+|\.0*)\s*$)",  # one level with the bare one, in a text file
+    "blank": f"^$|^[{BLANKS}]|[{BLANKS}]$",
 }
 
 
-def carried_columns(model: Model, header: Sequence[str]) -> tuple[str, ...]:
-    """The input's columns that the follow-up reads: weights, clusters and periods, or what they are derived from."""
-    return tuple(name for name in _needed(model, header) if name not in model.derive)
-
-
-def derived_from(model: Model, header: Sequence[str]) -> tuple[str, ...]:
-    """The carried columns, if the follow-up reads any of them in SQL."""
-    return carried_columns(model, header) if model.derive.keys() & set(_needed(model, header)) else ()
-
-
-def _needed(model: Model, header: Sequence[str]) -> tuple[str, ...]:
-    weights = [model.weight_column] if model.weight_column else []
-    needed = union((weights, *model.cluster, model.periods))
-    names = Names([*header, *model.derive], "the input")
-    for name, sql in reversed(list(model.derive.items())):
-        if name in needed:
-            needed = union((needed, [names.column(typed, "--derive") for typed in names_in(sql, "--derive")]))
-    return needed
-
-
-class Spellings:
-    """The marks in the carried columns that are written as text."""
-
-    def __init__(self, positions: Mapping[str, int], levels: Collection[str], decimal: str | None) -> None:
-        """`levels` only have to stay apart. The other columns may be numbers."""
-        self._positions, self._levels, self._decimal = positions, levels, decimal
+class FollowUp:
+    def __init__(self, request: Request, model: Model, table: Table, format: str, written: Sequence[str]) -> None:
+        """`written` names the output's first columns: the input's, and any derived ones."""
+        self._request, self._model, self._table, self._format = request, model, table, format
+        self._needed = union(([model.weight_column] if model.weight_column else [], *model.cluster, model.periods))
+        names, self._rederived = Names([*table.columns, *model.derive], "the input"), list[str]()
+        for name, sql in reversed(list(model.derive.items())):
+            if name in self._needed and name not in written:
+                self._rederived.append(name)
+                sources = [names.column(typed, "--derive") for typed in names_in(sql, "--derive")]
+                self._needed = union((self._needed, sources))
+        carried = [name for name in self._needed if name not in self._rederived]
+        self._left_out = [name for name in carried if name not in written]
+        self._positions = {name: written.index(name) for name in carried if name in written}
+        self._computed = [name for name in self._positions if name not in table.columns]
         self._seen: dict[str, set[str]] = {}
+        self.levels = {*model.categorical, *union(model.cluster), model.panel}.intersection(carried)
+        """The columns whose values only have to stay apart. The others may be numbers."""
 
     def watch(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Note the spellings in the columns that the command will read as text."""
         for frame in frames:
             for name, position in self._positions.items():
                 if (cells := frame.to_series(position).alias("")).dtype == pl.String:
@@ -61,48 +60,81 @@ class Spellings:
                     seen |= {kind for kind, pattern in _SPELLINGS.items() if cells.str.contains(pattern).any()}
             yield frame
 
-    def with_commas(self) -> list[str]:
+    def command(self, file: str, fitted: Fitted, residuals: Sequence[str]) -> tuple[str | None, str | None]:
+        """The command, or else why there is none. `residuals` names the outcomes', terms' and instruments' columns."""
+        if obstacle := self._obstacle() or self._lost_types():
+            return None, obstacle
+        request, model, needed = self._request, self._model, self._needed
+        outcomes, terms = len(fitted.outcomes), len(fitted.terms)
+        following = Request(
+            file=file,
+            y=tuple(residuals[:outcomes]) if terms else (),
+            treat=tuple(residuals[outcomes : outcomes + terms]),
+            instruments=tuple(residuals[outcomes + terms :]),
+            cluster=tuple(map(term_name, model.cluster)),
+            categorical=tuple(name for name in model.categorical if name in needed),
+            numeric=tuple(name for name in union((model.numeric, self._with_commas())) if name in needed),
+            derive=tuple(text for text in request.derive if split_derive(text)[0] in self._rederived),
+            # The rows that the filter removed may hold values that a fit refuses, such as negative weights.
+            where=(f"{_identifier(residuals[0])} IS NOT NULL",) if model.where and needed else (),
+            no_intercept=True,
+            # With clusters, K enters only their correction, which leaves out the effects nested in them.
+            extra_df=(fitted.cluster_parameters if model.cluster else fitted.parameters) - terms,
+            reading=self._reading(residuals),
+            **{name: getattr(model, name) for name in _REPEATED},
+        )
+        line = command_line(following) if terms else option_line(following)
+        if any(plain(each) != each for each in line.split("\n")):
+            return None, "a name in it would hold a control character. Rename that column or level"
+        return line, None
+
+    def _obstacle(self) -> str | None:
+        model = self._model
+        if model.se in ("hc2", "hc3"):
+            return f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
+        if model.method != "ols" or model.bootstrap or model.se not in _FROM_RESIDUALS:
+            return "this method or SE needs more than the residuals. Fit the original file"
+        if self._left_out:
+            return f"it needs {', '.join(map(repr, self._left_out))}, which --only leaves out"
+        for name in self._with_commas():
+            if name != model.weight_column or "decimal comma" not in self._seen[name]:
+                return (
+                    f"beside the residuals' decimal points, '{name}' could be read as other numbers. "
+                    "Fit the original file, or write Parquet with -o"
+                )
+        return None
+
+    def _lost_types(self) -> str | None:
+        if not isinstance(table := self._table, Stack):
+            return None
+        for name in self._positions:
+            seen, is_computed = self._seen.get(name, ()), name in self._computed
+            if self._rederived and not is_computed and table.labels(table.columns.index(name)):
+                return f"'{name}' is written without its value labels, which --derive may use. Fit the original file"
+            is_retyped = self._format == "csv" and (is_computed or table.first[0].format != "text")
+            if is_retyped and "dressed integer" in seen and name in self.levels:
+                return f"in CSV, levels of '{name}' such as 1 and 1.0 would be one. Write Parquet with -o"
+            if is_computed and ("blank" in seen or spreadsheet(name) != name):
+                return f"'{name}' would not be read back as it was derived. Leave out --derived"
+        return None
+
+    def _with_commas(self) -> list[str]:
         """The columns that may have been read with a decimal comma, unlike the residuals beside them."""
-        marks = {".": set(), ",": {"comma", "point"}, None: {"comma"}}[self._decimal]
-        return [name for name, seen in self._seen.items() if seen & marks and name not in self._levels]
+        marks = {".": set(), ",": {"comma", "point"}, None: {"comma"}}[self._request.reading.decimal]
+        return [name for name, seen in self._seen.items() if seen & marks and name not in self.levels]
 
-    def with_dressed_integers(self) -> list[str]:
-        return [name for name, seen in self._seen.items() if "dressed integer" in seen and name in self._levels]
-
-    def proves_its_comma(self, name: str) -> bool:
-        return "decimal comma" in self._seen[name]
-
-
-def follow_up(
-    request: Request, model: Model, header: Sequence[str], residuals: Sequence[str], format: str, commas: Sequence[str]
-) -> Request:
-    """`residuals` names the outcomes' columns, then the terms'. `commas` are the columns with decimal commas."""
-    outcomes, needed = len(model.y), _needed(model, header)
-    return Request(
-        file="-",
-        y=tuple(residuals[:outcomes]),
-        treat=tuple(residuals[outcomes:]),
-        cluster=tuple(map(term_name, model.cluster)),
-        categorical=tuple(name for name in model.categorical if name in needed),
-        numeric=tuple(name for name in union((model.numeric, commas)) if name in needed),
-        derive=tuple(text for name, text in zip(model.derive, request.derive, strict=True) if name in needed),
-        # The rows that the filter removed may hold values that a fit refuses, such as negative weights.
-        where=(f"{_identifier(residuals[0])} IS NOT NULL",) if model.where and needed else (),
-        no_intercept=True,
-        reading=_reading(request.reading, residuals, format, reads_input=bool(needed)),
-        **{name: getattr(model, name) for name in _REPEATED},
-    )
-
-
-def _reading(given: Reading, residuals: Sequence[str], format: str, *, reads_input: bool) -> Reading:
-    """The output has a header, and holds just the rows that were read. Where the user chose those, all are data."""
-    rows = Reading(lines=given.lines and ("2-" if format == "csv" else "1-"))
-    if not reads_input:
-        return rows
-    is_number_marked = any(re.fullmatch(r"[-+]?\d*\.?\d+", mark) for mark in given.na or ())
-    na = given.na and (*given.na, *(f"{name}=" for name in residuals if is_number_marked))  # A residual may be 0.
-    decimal = "." if given.decimal == "." and format == "csv" else None
-    return replace(rows, na=na, decimal=decimal, date_order=given.date_order)
+    def _reading(self, residuals: Sequence[str]) -> Reading:
+        """The output has a header, and holds just the rows that were read. Where the user chose those, all are data."""
+        given = self._request.reading
+        rows = Reading(lines=given.lines and ("2-" if self._format == "csv" else "1-"))
+        reads_input = len(self._computed) < len(self._positions)
+        marks = given.na or () if reads_input else ()
+        # A residual may be 0, and derived text may be NA.
+        is_number_marked = any(re.fullmatch(r"[-+]?\d*\.?\d+", mark) for mark in marks)
+        unmarked = [*residuals, *self._computed] if is_number_marked else [n for n in self._computed if n in self._seen]
+        rows = replace(rows, na=(*marks, *(f"{name}=" for name in unmarked)) or None)
+        decimal = "." if given.decimal == "." and self._format == "csv" else None
+        return replace(rows, decimal=decimal, date_order=given.date_order) if reads_input else rows
 
 
 def _identifier(name: str) -> str:

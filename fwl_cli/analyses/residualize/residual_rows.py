@@ -1,125 +1,176 @@
-"""Write the input's rows with their residuals, and find the fit that follows from them."""
+"""Write the input's rows with what the model adds to them, and find the fit that follows from the residuals."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
 
-from fwl_cli.analyses.residualize.follow_up import (
-    Spellings,
-    carried_columns,
-    command_line,
-    derived_from,
-    follow_up,
-    option_line,
+import polars as pl
+
+from fwl_cli.analyses.residualize.effects_table import FactorEffects, effect_frames, effects_of, inert
+from fwl_cli.analyses.residualize.follow_up import FollowUp
+from fwl_cli.analyses.residualize.model_columns import (
+    Added,
+    Prediction,
+    derived_columns,
+    model_columns,
+    predicted_columns,
 )
+from fwl_cli.analyses.residualize.refused_values import refused_values
+from fwl_cli.batch import Mask
 from fwl_cli.data.execution.stream import Threads
-from fwl_cli.data.files.stack import Stack
-from fwl_cli.data.write.cells import Cells, beside
-from fwl_cli.data.write.output import check_destination, frame_format, write_frames
+from fwl_cli.data.write.cells import Cells, beside, spread
+from fwl_cli.data.write.output import check_apart, check_destination, frame_format, write_frames
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.pipeline import Run, open_run
-from fwl_cli.records.request import Model, Progress, Request
+from fwl_cli.pipeline import Records, Run, open_run
+from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Result
 from fwl_cli.regression.fitted import Fitted
-from fwl_cli.report.formats.escape import plain, spreadsheet
+from fwl_cli.report.formats.escape import spreadsheet
 
 SUFFIX = "_resid"
-_FROM_RESIDUALS = (None, "iid", "hc0", "hc1", "cr1", "nw", "dk")
+WRITER_BYTES, PASS_BYTES = 100 * 2**20, 40 * 2**20  # the latter for a second pass beside that of the residuals
+
+
+@dataclass(frozen=True)
+class Wanted:
+    out: str = "-"
+    only: bool = False
+    fitted: bool = False
+    derived: bool = False
+    effects: str | None = None
 
 
 @dataclass(frozen=True)
 class Written:
     result: Result
     rows: int
-    rows_used: int
+    rows_used: int | None  # None where no residuals were written
+    rows_fitted: Mapping[str, int]  # by column
+    levels: int  # in the table of effects
+    unidentified: int  # among them
     command: str | None = None  # without a treatment, only its options: which residual is the outcome is unknown
     obstacle: str | None = None  # why there is no command
 
 
-def write_residuals(request: Request, out: str, progress: Progress | None, *, only: bool) -> Written:
-    _check_usage(request, out)
-    with open_run(request, progress, command="residualize", needs_treatment=False, reserve=100 * 2**20) as run:
-        (outcome,) = run.samples(shared=True)
+@dataclass
+class _Fits:
+    """What is kept of each sample's fit."""
+
+    records: list[Records] = field(default_factory=list)
+    predictions: list[Prediction] = field(default_factory=list)
+    effects: list[FactorEffects] = field(default_factory=list)
+    linear: Fitted | None = None  # which has residuals
+
+
+def write_residuals(request: Request, wanted: Wanted, progress: Progress | None) -> Written:
+    _check_usage(request, wanted)
+    out, format = wanted.out, frame_format(wanted.out)
+    reserve = WRITER_BYTES + PASS_BYTES * (wanted.fitted or wanted.derived)
+    with open_run(request, progress, command="residualize", needs_treatment=False, reserve=reserve) as run:
+        model, header, pool = run.model, run.table.columns, run._pool
+        derived = derived_columns(model, header) if wanted.derived else []
+        if wanted.derived and not derived:
+            raise InputError("--derived has nothing to write: the model uses no derived column. Leave it out.")
+        fits, predicted = _fit(run, wanted), predicted_columns(model) if wanted.fitted else []
+        linear, derived_names = fits.linear, [each.name for each in derived]
+        residuals = [n + SUFFIX for n in (*linear.outcomes, *linear.terms, *linear.instruments)] if linear else []
+        names = _names(run, wanted, derived_names, [*residuals, *(each.name for each in predicted)])
+        cells = Cells(run.table, range(0 if wanted.only else len(header)), Threads(run.memory.threads))
+        following = FollowUp(request, model, run.table, format, [*cells.names, *derived_names])
+        cells = cells.for_parquet(following.levels) if format == "parquet" else cells.for_csv()
+        if wanted.effects:
+            for_csv = frame_format(wanted.effects) == "csv"
+            table = effect_frames(model, fits.effects, run.dataset.dictionaries, for_csv=for_csv)
+            write_frames(table, wanted.effects, [request.file])
+        sizes, counts = run.dataset.sizes, Counter[str]()
+        others: Iterable[list[pl.Series]] = repeat([], len(sizes))
+        if derived or predicted:
+            columns = model_columns(pool, derived_names, fits.predictions)
+            others = _screened(columns, [*derived, *predicted], refused_values(pool), counts)
+        partialled = spread(linear.residuals(), sizes) if linear else repeat([], len(sizes))
+        escape = inert if format == "csv" else lambda column: column
+        added = (
+            [*map(escape, own[: len(derived)]), *left, *own[len(derived) :]]
+            for own, left in zip(others, partialled, strict=True)
+        )
+        write_frames(following.watch(beside(cells, added)), out, [request.file], names=[*cells.names, *names])
+        written = Written(
+            run.result(fits.records),
+            run.dataset.size,
+            linear.sample.rows if linear else None,
+            {each.name: counts[each.name] for each in predicted[::2]},
+            sum(len(each.levels) for each in fits.effects),
+            sum(int((~each.found.unique).sum()) for each in fits.effects),
+        )
+        if not linear:
+            return written
+        file = out if Path(out).is_file() and not out.startswith("/dev/") else "-"
+        command, obstacle = following.command(file, linear, names[len(derived) :][: len(residuals)])
+    return replace(written, command=command, obstacle=obstacle)
+
+
+def _fit(run: Run, wanted: Wanted) -> _Fits:
+    """Residuals share one sample, so that they can be regressed on each other. Poisson has none, and needs none."""
+    fits, is_linear = _Fits(), run.model.method != "poisson"
+    for outcome in run.samples(shared=is_linear):
         if outcome.failures or not (fitted := outcome.fitted):
             raise NotEstimableError(outcome.failures[0].message)
-        model, header, format = run.model, run.table.columns, frame_format(out)
-        names = _names(run, fitted, format, only=only)
-        carried = carried_columns(model, header)
-        levels = {*model.categorical, *(name for term in model.cluster for name in term), model.panel or ""}
-        spellings = Spellings(
-            {name: header.index(name) for name in carried if not only}, levels, request.reading.decimal
-        )
-        cells = Cells(run.table, range(0 if only else len(header)), Threads(run.memory.threads))
-        cells = cells.for_parquet(levels.intersection(carried)) if format == "parquet" else cells.for_csv()
-        frames = spellings.watch(beside(cells, run.dataset.sizes, fitted.residuals()))
-        write_frames(frames, out, [request.file], names=[*cells.names, *names])
-        written = Written(run.result([outcome]), run.dataset.size, fitted.sample.rows)
-        obstacle = _obstacle(model, carried if only else (), spellings) or _lost_types(run, spellings, format)
-    if obstacle:
-        return replace(written, obstacle=obstacle)
-    # With clusters, K enters only their correction, which leaves out the effects nested in them.
-    removed = (fitted.cluster_parameters if model.cluster else fitted.parameters) - len(fitted.terms)
-    file = out if Path(out).is_file() and not out.startswith("/dev/") else "-"
-    following = follow_up(request, model, header, names, format, spellings.with_commas())
-    following = replace(following, file=file, extra_df=removed)
-    command = command_line(following) if following.treat else option_line(replace(following, y=()))
-    if any(plain(line) != line for line in command.split("\n")):
-        return replace(written, obstacle="a name in it would hold a control character. Rename that column or level")
-    return replace(written, command=command)
+        fits.records.append(Records(outcome.fits, ()))
+        fits.predictions += [Prediction.of(fitted, run._pool)] if wanted.fitted else []
+        fits.effects += effects_of(fitted) if wanted.effects else []
+        fits.linear = fitted if is_linear else None
+        del outcome, fitted  # before the next one's working columns are made
+    return fits
 
 
-def _obstacle(model: Model, left_out: Sequence[str], spellings: Spellings) -> str | None:
-    if model.se in ("hc2", "hc3"):
-        return f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
-    if model.method not in ("ols", "dml") or model.bootstrap or model.se not in _FROM_RESIDUALS:
-        return "this method or SE needs more than the residuals. Fit the original file"
-    if left_out:
-        return f"it needs {', '.join(map(repr, left_out))}, which --only leaves out"
-    for name in spellings.with_commas():
-        if name != model.weight_column or not spellings.proves_its_comma(name):
-            return (
-                f"beside the residuals' decimal points, '{name}' could be read as other numbers. "
-                "Fit the original file, or write Parquet with -o"
-            )
-    return None
+def _screened(
+    parts: Iterable[list[pl.Series]], added: Sequence[Added], refused: Iterable[Mapping[str, Mask]], counts: Counter[str]
+) -> Iterator[list[pl.Series]]:
+    """Empty the cells that rest on a refused value, and count the others."""
+    for columns, masks in zip(parts, refused, strict=True):
+        for place, each in enumerate(added):
+            for name in masks.keys() & each.sources:
+                columns[place] = columns[place].zip_with(pl.Series(~masks[name]), columns[place].clear(1))
+            counts[each.name] += columns[place].count()
+        yield columns
 
 
-def _check_usage(request: Request, out: str) -> None:
+def _check_usage(request: Request, wanted: Wanted) -> None:
     if request.by:
         raise InputError(
             "--by cannot be residualized, since the terms and the parameters removed differ by group. Take one group "
             "with --where, or give each its own coefficients: --absorb GROUP --controls GROUP:COL."
         )
-    if request.instruments:
+    if request.method == "poisson" and not wanted.fitted:
         raise InputError(
-            "--instruments has no part in residuals on the controls. To residualize the instruments too, "
-            "add them to --treat."
+            "`fwl residualize` takes --method poisson only with --fitted, for its means: a regression on residuals "
+            "holds only for a linear fit. Add --fitted, or leave --method out."
         )
-    frame_format(out)
-    check_destination(out, [request.file])
+    if request.method not in ("ols", "poisson") and (wanted.fitted or wanted.effects is not None):
+        raise InputError(
+            f"{'--fitted' if wanted.fitted else '--effects'} takes --method ols or poisson, whose estimate is one "
+            "equation's coefficient. Leave --method out. For the outcomes that treated rows would have had without "
+            "treatment, also fit the others alone, with --where and no --treat."
+        )
+    if wanted.effects is not None and not request.absorb:
+        raise InputError("--effects writes the levels of --absorb, and there is none. Name the factor in --absorb.")
+    for path in chain([wanted.out], [] if wanted.effects is None else [wanted.effects]):
+        frame_format(path)
+        check_destination(path, [request.file])
+    if wanted.effects is not None:
+        check_apart(wanted.effects, wanted.out, "the rows go there. Give --effects and -o a file each")
 
 
-def _lost_types(run: Run, spellings: Spellings, format: str) -> str | None:
-    if not isinstance(table := run.table, Stack):
-        return None
-    for name in derived_from(run.model, table.columns):
-        if table.labels(table.columns.index(name)):
-            return f"'{name}' is written without its value labels, which --derive may use. Fit the original file"
-    is_retyped = format == "csv" and table.first[0].format != "text"
-    for name in spellings.with_dressed_integers() if is_retyped else ():
-        return f"in CSV, levels of '{name}' such as 1 and 1.0 would be one. Write Parquet with -o"
-    return None
-
-
-def _names(run: Run, fitted: Fitted, format: str, *, only: bool) -> list[str]:
-    names = [name + SUFFIX for name in (*fitted.outcomes, *fitted.terms)]
+def _names(run: Run, wanted: Wanted, derived: Sequence[str], results: Sequence[str]) -> list[str]:
+    names = [*derived, *results]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Two residual columns would be named '{repeated[0]}'. Rename one with --derive.")
-    if only:
+        raise InputError(f"Two new columns would be named '{repeated[0]}'. Rename one with --derive.")
+    if wanted.only:
         # Otherwise the header is a row of input cells, which are left as they are.
-        return list(map(spreadsheet, names)) if format == "csv" else names
+        return list(map(spreadsheet, names)) if frame_format(wanted.out) == "csv" else names
     existing = {*run.table.columns, *run.model.derive}
-    if taken := [name for name in names if name in existing]:
+    if taken := [name for name in results if name in existing]:
         raise InputError(f"There already is a column '{taken[0]}'. Rename it, or leave the input out with --only.")
     return names

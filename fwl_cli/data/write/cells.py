@@ -1,4 +1,4 @@
-"""The input's rows as they are stored, with residual columns beside them."""
+"""The input's rows as they are stored, with new columns beside them."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -135,20 +135,21 @@ def _has_numbers(reader: Reader) -> bool:
     return any(map(_is_number, reader.schema.values()))
 
 
-def beside(cells: Cells, sizes: Sequence[int], residuals: Iterable[tuple[Ints, Floats]]) -> Iterator[pl.DataFrame]:
-    """Each part's cells, then its residuals, which are null in rows outside the sample.
-
-    `sizes` counts each part's rows. For each part, `residuals` has row numbers (n,) and values (columns, n).
-    """
+def spread(parts: Iterable[tuple[Ints, Floats]], sizes: Sequence[int]) -> Iterator[list[pl.Series]]:
+    """From each part's row numbers (n,) and values (columns, n) to columns of its size, null in the other rows."""
     first_row = 0
-    stored = cells.workers.map(cells.read, cells.table.parts)
-    for columns, size, (rows, values) in zip(stored, sizes, residuals, strict=True):
-        if any(len(column) != size for column in columns.values()):
-            raise InputError(f"{cells.table.name} changed while it was being read. Run the command again.")
+    for size, (rows, values) in zip(sizes, parts, strict=True):
         if len(rows) < size:
-            spread = np.full((len(values), size), np.nan)
-            spread[:, rows - first_row] = values
-            values = spread
-        added = {f"residual {i}": pl.Series(column, nan_to_null=len(rows) < size) for i, column in enumerate(values)}
-        yield pl.DataFrame(columns | added)
+            everywhere = np.full((len(values), size), np.nan)
+            everywhere[:, rows - first_row] = values
+            values = everywhere
+        yield [pl.Series(column, nan_to_null=len(rows) < size) for column in values]
         first_row += size
+
+
+def beside(cells: Cells, added: Iterable[Sequence[pl.Series]]) -> Iterator[pl.DataFrame]:
+    """Each part's cells, then its new columns."""
+    for stored, new in zip(cells.workers.map(cells.read, cells.table.parts), added, strict=True):
+        if len({len(column) for column in (*stored.values(), *new)}) > 1:
+            raise InputError(f"{cells.table.name} changed while it was being read. Run the command again.")
+        yield pl.DataFrame(stored | {f"new {place}": column for place, column in enumerate(new)})

@@ -62,6 +62,13 @@ def check_destination(path: str | Path, inputs: Iterable[str | Path] = ()) -> No
             raise _cannot_write(path, "permission denied")
 
 
+def check_apart(path: str | Path, other: str | Path, reason: str) -> None:
+    """Refuse two destinations that are one, under any names."""
+    first, second = (_status(each if (number := _descriptor(each)) is None else number) for each in (path, other))
+    if os.path.samestat(first, second) if first and second else os.path.realpath(path) == os.path.realpath(other):
+        raise _cannot_write(path, reason)
+
+
 def frame_format(path: str | Path) -> Literal["csv", "parquet"]:
     """The format that a destination's name asks for. A name without an ending, as a pipe's is, means CSV."""
     ending = Path(path).suffix.lower()

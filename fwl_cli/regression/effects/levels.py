@@ -1,7 +1,7 @@
 """Each absorbed level's effect and slopes, in the user's units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,16 +10,18 @@ from fwl_cli.batch import Floats, Ints, Mask
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block
+from fwl_cli.regression.effects.elimination import Effects
 from fwl_cli.regression.equations import Equations
 
 NEGLIGIBLE = 1e-6  # of the random changes that leave every fitted value as it is
+LINKS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
 class LevelEffects:
     """Of one absorbed factor, by its codes.
 
-    Within each connected set, the effects of every factor but the first average zero over the weighted rows, so the
+    Within each connected set, the effects of every factor but the first average zero over the rows, so the
     first holds the constant. An effect is the value where the slopes' variables and the numeric regressors are zero,
     and the categorical ones at their reference.
     """
@@ -37,8 +39,10 @@ def level_effects(equations: Equations, weights: Floats, tables: Mapping[Term, F
     model, frame, effects = equations.model, equations.frame, equations.basis.effects
     if not model.absorb or not effects:
         return []
+    # One factor, or two without slopes, leave nothing open but a constant for each connected set.
     # The last column goes through the same steps. Whatever is left of it is what the data leave open.
-    null = effects.null_directions()
+    is_settled = len(equations.factors) == len(model.absorb) == 2 or len({frame.owner(f) for f in tables}) == 1
+    null = {f: np.zeros((len(t), 1)) for f, t in tables.items()} if is_settled else effects.null_directions()
     found = {f: np.column_stack([-table, null[f].sum(axis=1)]) for f, table in tables.items()}
     found[model.absorb[0]][:, :-1] += weights[:, 0] - weights @ frame.centre
     doubts = {factor: np.zeros(frame.sizes[factor]) for factor in model.absorb}
@@ -47,17 +51,16 @@ def level_effects(equations: Equations, weights: Floats, tables: Mapping[Term, F
         found[term] *= slope.scale[:, None]
         for part, loadings in slope.loadings.items():
             found[part] -= found[term] * loadings[:, None]
-    sets = _connected_sets(equations)
+    sets, counts = _connected_sets(effects, model.absorb), _rows(equations, effects)
     for factor in equations.design.control_factors:
         if factor not in model.absorb:
             found[model.absorb[0]] += found[factor][equations.design.reference_code(factor)]
     for factor in model.absorb[1:]:
-        own = effects.weights[factor]
+        own = counts[factor]
         sums = np.column_stack([np.bincount(sets[factor], own * column) for column in found[factor].T])
         means = sums / np.bincount(sets[factor], own)[:, None]
         found[factor] -= means[sets[factor]]
         found[model.absorb[0]] += means[sets[model.absorb[0]]]
-    counts = frame.total(equations.sample.source, partial(_rows, model.absorb, bool(model.freq_weights)), "levels")
     return [
         LevelEffects(
             factor,
@@ -67,7 +70,7 @@ def level_effects(equations: Equations, weights: Floats, tables: Mapping[Term, F
                 for term, slope in frame.slopes.items()
                 if slope.factor == factor
             },
-            counts[factor].table[:, 0].round().astype(np.int64),
+            counts[factor].round().astype(np.int64),
             sets[factor] + 1,
             doubts[factor] + np.abs(found[factor][:, -1]) < NEGLIGIBLE,
         )
@@ -75,20 +78,53 @@ def level_effects(equations: Equations, weights: Floats, tables: Mapping[Term, F
     ]
 
 
-def _rows(factors: Sequence[Term], repeated: bool, block: Block) -> Totals:
-    counts = block.weighted(block.values[:1]) if repeated else block.values[:1]
-    return Totals({factor: block.dummies(factor).cross(counts) for factor in factors})
+def _rows(equations: Equations, effects: Effects) -> Mapping[Term, Floats]:
+    model = equations.model
+    if not model.weights:
+        return effects.weights
+    bare = replace(equations.frame, expansions=(), weights=model.freq_weights)
+    totals = bare.total(equations.sample.source, partial(_weights, model.absorb), "levels")
+    return {factor: totals[factor].table[:, 0] for factor in model.absorb}
 
 
-def _connected_sets(equations: Equations) -> dict[Term, Ints]:
-    """From 0, in the order of the first factor's levels."""
-    effects, (first, *others) = equations.basis.effects, equations.model.absorb
-    if not others or not effects:
-        return {first: np.zeros(equations.frame.sizes[first], int)}
-    from scipy.sparse import block_array, csr_array, hstack
+def _weights(factors: Sequence[Term], block: Block) -> Totals:
+    return Totals({factor: block.dummies(factor).cross(block.weighted(block.values)) for factor in factors})
+
+
+def _connected_sets(effects: Effects, factors: Sequence[Term]) -> dict[Term, Ints]:
+    """From 0, in the order of the first factor's levels. Every row links a level of the first to the others'."""
+    first, *others = factors
+    stored = [(first, other) if (first, other) in effects.pairs else (other, first) for other in others]
+    if not others or any(effects.components(*pair) == 1 for pair in stored):
+        return {factor: np.zeros(len(effects.weights[factor]), int) for factor in factors}
+    pairs = [linked_sets(effects, *pair) for pair in stored]
+    levels = sets = np.arange(len(effects.weights[first]))
+    firsts = [np.unique(pair[first], return_index=True)[1] for pair in pairs]  # one level for each of the pair's sets
+    for pair, leaders in zip(pairs, firsts, strict=True):
+        sets = _joined(sets, levels, leaders[pair[first]])
+    return {first: sets} | {f: sets[leaders[pair[f]]] for f, pair, leaders in zip(others, pairs, firsts, strict=True)}
+
+
+def linked_sets(effects: Effects, first: Term, second: Term) -> dict[Term, Ints]:
+    """The connected set of each level of two factors, of which `first` is the larger. The sets count from 0."""
+    from scipy.sparse import csr_array
+
+    pairs = csr_array(effects.pairs[first, second])
+    starts, sets = pairs.indptr, np.arange(pairs.shape[1])
+    leaders, step = pairs.indices[starts[:-1]], max(LINKS_AT_ONCE, len(sets))
+    for start in range(0, pairs.nnz, step):
+        entries = np.arange(start, min(start + step, pairs.nnz))
+        sets = _joined(sets, leaders[np.searchsorted(starts, entries, side="right") - 1], pairs.indices[entries])
+    return {first: sets[leaders], second: sets}
+
+
+def _joined(sets: Ints, left: Ints, right: Ints) -> Ints:
+    """Each level's set, once the levels `left` are linked to those `right`. Sets keep the order of their levels."""
+    from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    links = hstack([csr_array(effects.crossed(first, factor)) for factor in others])
-    graph = block_array([[None, links], [csr_array(links.shape[::-1]), None]])
-    ends = np.cumsum([equations.frame.sizes[factor] for factor in (first, *others)])
-    return dict(zip((first, *others), np.split(connected_components(graph, directed=False)[1], ends[:-1]), strict=True))
+    left, right, size = sets[left], sets[right], int(sets.max()) + 1
+    new = left != right
+    links = coo_array((np.ones(np.count_nonzero(new), bool), (left[new], right[new])), shape=(size, size))
+    joined: Ints = connected_components(links, directed=False)[1][sets]
+    return joined
