@@ -103,6 +103,11 @@ class Solved:
         return [self._equations.design.names[column] for column in self._equations.treatments]
 
     @property
+    def instruments(self) -> list[str]:
+        """Those that the controls and the other instruments do not explain."""
+        return [self._equations.design.names[column] for column in self._equations.basis.roles.instruments]
+
+    @property
     def dropped_controls(self) -> set[str]:
         equations = self._equations
         lost = equations.losses.among(equations.design.roles.controls)
@@ -216,8 +221,11 @@ class Fitted(Solved):
         return self.sample.source.map(task, stage)
 
     def residuals(self) -> Iterator[tuple[Ints, Floats]]:
-        """For each batch, its rows' places in the input and `partialled`, (outcomes + terms, rows)."""
-        return self.sample.source.map(partial(_formed, self._equations.frame, self.partialled().formula()), "writing")
+        """For each batch, its rows' places in the input and (columns, rows): `partialled`, then `instruments` alike."""
+        basis, columns = self._equations.basis, self.partialled()
+        if instruments := basis.roles.instruments:
+            columns = columns | basis.originals(instruments) @ basis.partial_out(instruments)
+        return self.sample.source.map(partial(_formed, self._equations.frame, columns.formula()), "writing")
 
 
 def _line(solution: Solution) -> Line:

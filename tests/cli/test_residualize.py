@@ -292,7 +292,6 @@ def test_a_name_never_becomes_a_formula_among_the_residuals_alone(fwl, tmp_path)
     ("options", "code", "reason"),
     [
         ("--by year", 2, "--by"),
-        ("--instruments w", 2, "--instruments"),
         ("--derive 'x_resid = c'", 2, "x_resid"),
         ("--derive 'copy = 2 * c' --treat copy", 3, "copy"),
         ("--derive 'copy = 2 * c' --y copy", 3, "copy"),

@@ -92,7 +92,7 @@ class FollowUp:
         model = self._model
         if model.se in ("hc2", "hc3"):
             return f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
-        if model.method != "ols" or model.bootstrap or model.se not in _FROM_RESIDUALS:
+        if model.method not in ("ols", "dml") or model.bootstrap or model.se not in _FROM_RESIDUALS:
             return "this method or SE needs more than the residuals. Fit the original file"
         if self._left_out:
             return f"it needs {', '.join(map(repr, self._left_out))}, which --only leaves out"

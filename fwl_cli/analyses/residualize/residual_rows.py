@@ -126,7 +126,10 @@ def _fit(run: Run, wanted: Wanted) -> _Fits:
 
 
 def _screened(
-    parts: Iterable[list[pl.Series]], added: Sequence[Added], refused: Iterable[Mapping[str, Mask]], counts: Counter[str]
+    parts: Iterable[list[pl.Series]],
+    added: Sequence[Added],
+    refused: Iterable[Mapping[str, Mask]],
+    counts: Counter[str],
 ) -> Iterator[list[pl.Series]]:
     """Empty the cells that rest on a refused value, and count the others."""
     for columns, masks in zip(parts, refused, strict=True):
