@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
@@ -223,13 +224,15 @@ def _entry(name: str, **known: Any) -> Entry:
 
 def _numbers(cells: pl.Series) -> Entry:
     present = cells.drop_nulls().cast(pl.Int8) if cells.dtype == pl.Boolean else cells.drop_nulls()
-    floats = present.cast(pl.Float64).sort()
-    quartiles = {key: floats.quantile(p, "linear") for key, p in (("p25", 0.25), ("median", 0.5), ("p75", 0.75))}
-    return {
-        "type": "boolean" if cells.dtype == pl.Boolean else "number",
-        **{"n": len(present), "missing": cells.null_count(), "min": present.min(), "max": present.max()},
-        **{"mean": floats.mean(), "sd": floats.std(), **quartiles},
-    }
+    entry: Entry = {"type": "boolean" if cells.dtype == pl.Boolean else "number", "n": len(present)}
+    entry["missing"] = cells.null_count()
+    if len(present):
+        floats = present.cast(pl.Float64)
+        # NumPy sorts several times faster than either library selects three quantiles.
+        ordered = pl.Series(np.sort(floats.to_numpy())).set_sorted()
+        entry |= {"min": present.min(), "max": present.max(), "mean": floats.mean(), "sd": floats.std()}
+        entry |= {key: ordered.quantile(p, "linear") for key, p in (("p25", 0.25), ("median", 0.5), ("p75", 0.75))}
+    return entry
 
 
 def _levels(cells: pl.Series) -> Entry:

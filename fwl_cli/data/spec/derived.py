@@ -261,7 +261,7 @@ def _check_types(model: Model, schema: Mapping[str, pl.DataType], categories: Co
             example = f"{as_name(name)} - date '2020-01-01'" if is_date else f"{as_name(name)} = 'yes'"
             raise InputError(
                 f"{option} needs numbers, but '{name}' holds {'dates' if is_date else 'text'}. "
-                f'Make a number of it with --derive, as in "d = {example}".'
+                f'Make a number of it with --derive, as in "number = {example}".'
             )
     if model.time and not (schema[model.time].is_numeric() or schema[model.time] in (pl.Date, pl.Datetime)):
         raise InputError(

@@ -217,5 +217,5 @@ def _refuse_stray_words(use: Use, tally: Tally, shown: Callable[[Seen], str]) ->
     if use.outcome:
         raise InputError(
             f"Column {use.name} must hold numbers{' or dates' * use.period}, but has {shown(odd)}. Make a number of it "
-            f"""with --derive, as in "d = {use.name} = 'yes'", or "days = {use.name} - date '2020-01-01'"."""
+            f"""with --derive, as in "dummy = {use.name} = 'yes'", or "days = {use.name} - date '2020-01-01'"."""
         )
