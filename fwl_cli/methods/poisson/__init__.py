@@ -32,7 +32,6 @@ class Poisson(Method):
     refused_commands: ClassVar = {
         "explain": f"its account of shifts, bounds and rows {_LINEAR_ONLY} "
         "To see what each control does, use `fwl fit` with --steps.",
-        "residualize": f"a regression on residuals {_LINEAR_ONLY} Use `fwl fit`, or leave --method out.",
     }
     without_scatter = "its coefficient is no slope of the outcome itself"
 
