@@ -214,7 +214,7 @@ class Run:
         self._method = method_of(self.model)
         shares = self._method.shares_samples(self.model)
         self._outcome_sets = pool.outcome_sets() if shares else [(name,) for name in self.model.y]
-        self._pool, self._clock, self._notes = pool, clock, tuple(table.notes)
+        self.pool, self._clock, self._notes = pool, clock, tuple(table.notes)
         levels = {name: dictionary.series for name, dictionary in pool.dataset.dictionaries.items()}
         pool.view.reader.inspect_levels(levels, pool.levels_that_pass)
 
@@ -225,7 +225,7 @@ class Run:
 
     def answer(self) -> Result:
         """The result, where only the records are wanted. Many small groups are then fitted by several processes."""
-        spare = self._pool.stream.room - self._bulk * BYTES_PER_FIT
+        spare = self.pool.stream.room - self._bulk * BYTES_PER_FIT
         if self._groups and spare < 0 and self._count > FITS_PER_PROCESS:
             pools = self._pools(self._bulk * BYTES_PER_PACKED_FIT)
             return self.result(self._fit_each(self._outcome_sets, pools, self._clock), Packed)
@@ -267,7 +267,7 @@ class Run:
     @cached_property
     def _groups(self) -> Groups | None:
         with self._clock.running():
-            return Groups(self._pool) if self.model.by else None
+            return Groups(self.pool) if self.model.by else None
 
     @property
     def _count(self) -> int:
@@ -277,7 +277,7 @@ class Run:
     @property
     def _bulk(self) -> int:
         """The size of the records, in fits of one term."""
-        model, categories = self.model, self._pool.view.reader.categories
+        model, categories = self.model, self.pool.view.reader.categories
         shown = model.treat + model.controls * model.show_controls
         terms = sum(math.prod(len(self.dataset.dictionaries[n]) for n in factor_of(t, categories)) for t in shown)
         # A group has no more levels than rows.
@@ -286,11 +286,11 @@ class Run:
     def _pools(self, records: int) -> Iterator[Pool]:
         """`records` is the memory that the fits' records will take."""
         if not self._groups:
-            return iter([self._pool])
+            return iter([self.pool])
         # Most of it is for their text, which comes when the batches are gone.
         after = replace(self.memory, free=self.memory.cap - LIBRARIES)
         after.require(records, f"Reporting {self._count:,} fits")
-        stream = self._pool.stream
+        stream = self.pool.stream
         pools = self._groups.pools(max(stream.room - records, stream.room // 2))
         return reported(pools, "groups", len(self._groups), stream.progress)
 

@@ -36,9 +36,9 @@ def test_each_group_and_outcome_equals_its_own_run(rows_held, monkeypatch):
     frame = draw()
     request = request_for("frame", y="y y2 y3", treat="x", by="g k", **OPTIONS)
     with reading(frame, 77, held=rows_held is None), pipeline.open_run(request) as opened:
-        pool = opened._pool
+        pool = opened.pool
         if rows_held is not None:
-            opened._pool = replace(pool, stream=replace(pool.stream, room=2 * rows_held * pool.row_bytes))
+            opened.pool = replace(pool, stream=replace(pool.stream, room=2 * rows_held * pool.row_bytes))
         monkeypatch.setattr(pipeline, "BYTES_PER_FIT", 0)
         fits = opened.result(opened.samples()).fits
     expected = [(g, k, y) for g in "pqr" for k in (9, 10) for y in ("y", "y2", "y3")]
@@ -157,7 +157,7 @@ def test_outcomes_that_do_not_fit_together_are_read_a_few_at_a_time(outcomes_hel
     with reading(frame, held=False), pipeline.open_run(request_for("frame", y="o?", treat="x")) as opened:
         monkeypatch.setattr("fwl_cli.data.sample.pool.NARROW_READ", 0)
         room = 2 * len(frame) * (16 + 8 * outcomes_held)
-        opened._pool = replace(opened._pool, stream=replace(opened._pool.stream, room=room))
+        opened.pool = replace(opened.pool, stream=replace(opened.pool.stream, room=room))
         reads = reads_of(monkeypatch)
         fits = opened.result(opened.samples()).fits
     assert len(reads) == 3 or not outcomes_held

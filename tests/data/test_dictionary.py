@@ -10,8 +10,11 @@ import pytest
 
 from fwl_cli.batch import MISSING
 from fwl_cli.data.dataset import dictionary
+from fwl_cli.data.dataset.dataset import Columns, read_dataset
 from fwl_cli.data.dataset.dictionary import Encoder, as_factor
 from fwl_cli.data.dataset.periods import period_numbers
+from fwl_cli.data.execution.stream import Stream, Threads
+from fwl_cli.records.request import Allowance
 
 RNG = np.random.default_rng(0)
 IDS = RNG.integers(0, 3000, 5000)
@@ -29,6 +32,7 @@ COLUMNS = {
     "date": pl.Series([date(2020, 1, 2), None, date(1950, 1, 1)]),
     "text": pl.Series([f"a rather long id {k}" if k % 9 else None for k in IDS]),
     "categorical": pl.Series(["b", "a", None, "b"], dtype=pl.Categorical),
+    "enum": pl.Series(["b", "a", "b", "c", "a"], dtype=pl.Enum(["a", "b", "c", "d"])),
     "empty": pl.Series([None, None], dtype=pl.String),
 }
 
@@ -52,6 +56,22 @@ def test_codes_are_places_among_the_sorted_values(kind, batch):
     assert codes == [places.get(cell, MISSING) for cell in cells]
     assert found.counts.tolist() == [cells.count(value) for value in places]
     assert pickle.loads(pickle.dumps(found)).encoder.find(as_factor(column)).tolist() == codes
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_other_machines_give_the_same_dictionary(kind, monkeypatch):
+    def dictionary_of(column):
+        parts = Stream([column.head(4), column.slice(4)], Threads(1))
+        dataset, _ = read_dataset(parts, inspect, (), Allowance(2**30, 2**30, 1))
+        return dataset.dictionaries["a"].series.to_list(), dataset.dictionaries["a"].counts.tolist()
+
+    def inspect(part):
+        return Columns(len(part), {}, {"a": as_factor(part)}), {}, None
+
+    monkeypatch.setattr(dictionary, "ALWAYS_SORTED", 10)
+    local = dictionary_of(COLUMNS[kind])
+    monkeypatch.setattr(Threads, "remote", True)
+    assert dictionary_of(COLUMNS[kind]) == local
 
 
 def test_a_declared_order_stays_and_numbers_in_text_sort_as_numbers():

@@ -34,8 +34,8 @@ def draw(seed, n=900):
 @contextmanager
 def sample_of(frame, batch, held, **options):
     with reading(frame, batch, held), pipeline.open_run(request_for("frame", **options)) as opened:
-        assert opened._pool.stream.resident == held
-        yield draw_sample(opened._pool, ("y",), opened.memory)
+        assert opened.pool.stream.resident == held
+        yield draw_sample(opened.pool, ("y",), opened.memory)
 
 
 def level(row, factor):

@@ -125,7 +125,7 @@ def test_a_changed_and_narrowed_sample_on_a_cluster(cluster, folder):
     def gathered(scheduler):
         request = request_for(folder, y="y", treat="x", controls="a", absorb="id t", scheduler=scheduler)
         with pipeline.open_run(request) as opened:
-            sample = draw_sample(opened._pool, ("y",), opened.memory)
+            sample = draw_sample(opened.pool, ("y",), opened.memory)
             sample = sample.changed(lambda b: {"x": b.column("x") * 2}).narrowed(
                 lambda b: b.column("x") > 0, "filtered"
             )

@@ -69,7 +69,7 @@ def write_residuals(request: Request, wanted: Wanted, progress: Progress | None)
     out, format = wanted.out, frame_format(wanted.out)
     reserve = WRITER_BYTES + PASS_BYTES * (wanted.fitted or wanted.derived)
     with open_run(request, progress, command="residualize", needs_treatment=False, reserve=reserve) as run:
-        model, header, pool = run.model, run.table.columns, run._pool
+        model, header, pool = run.model, run.table.columns, run.pool
         derived = derived_columns(model, header) if wanted.derived else []
         if wanted.derived and not derived:
             raise InputError("--derived has nothing to write: the model uses no derived column. Leave it out.")
@@ -118,7 +118,7 @@ def _fit(run: Run, wanted: Wanted) -> _Fits:
         if outcome.failures or not (fitted := outcome.fitted):
             raise NotEstimableError(outcome.failures[0].message)
         fits.records.append(Records(outcome.fits, ()))
-        fits.predictions += [Prediction.of(fitted, run._pool)] if wanted.fitted else []
+        fits.predictions += [Prediction.of(fitted, run.pool)] if wanted.fitted else []
         fits.effects += effects_of(fitted) if wanted.effects else []
         fits.linear = fitted if is_linear else None
         del outcome, fitted  # before the next one's working columns are made
