@@ -15,6 +15,10 @@ def specifications_of(model: Model) -> list[Specification]:
     return [tuple(names[:count]) for count in range(len(names) + 1)] if model.steps else subsets_of(names)
 
 
+def count_of(model: Model) -> int:
+    return len(model.steps) + 2 ** len(model.optional)
+
+
 def subsets_of(names: Sequence[str]) -> list[Specification]:
     subsets: list[Specification] = [()]
     for name in names:

@@ -92,6 +92,7 @@ VARIANCES = [
     {"cluster": "shop", "df": "conventional"},
     {"cluster": "unit year"},
     {"se": "nw", "time": "year", "panel": "unit", "lags": 2},
+    {"se": "dk", "time": "year", "lags": 2},
 ]
 MODELS = [
     {},
@@ -133,7 +134,14 @@ def test_subsets_follow_from_one_fit(variance, model):
         ({"optional": ["a", "b", "c"], "by": "tone", "cluster": "unit"}, 2),
         ({"optional": ["a", "b", "c"], "batch": 70, "held": False, "absorb": "unit", "se": "hc2"}, 1),
         ({"optional": ["a", "b"], "instruments": "z", "cluster": "unit"}, 4),
-        ({"optional": ["a", "b"], "treat": "x arm", "test": ["arm"]}, 4),
+        ({"optional": ["a", "b"], "treat": "x arm", "test": ["arm", "arm=B,x"], "cluster": "shop"}, 1),
+        ({"optional": ["a", "b"], "treat": "x arm", "test": ["arm=B = x"]}, 4),
+        ({"optional": ["a", "b"], "controls": "c", "test": ["c = x"]}, 4),
+        ({"optional": ["a", "b", "c"], "treat": "x arm", "y": "y y2", "adjust": "holm"}, 1),
+        ({"optional": ["a", "b"], "cluster": "shop", "se": "cr2"}, 4),
+        ({"optional": ["a", "b"], "cluster": "shop", "se": "cr3"}, 4),
+        ({"optional": ["a", "b"], "cluster": "shop", "bootstrap": 99}, 4),
+        ({"optional": ["a", "absorb=shop"], "y": "f", "method": "poisson"}, 4),
         ({"optional": ["a", "b"], "show_controls": True}, 4),
         ({"steps": ["a,b", "kind", "absorb=unit,year"], "instruments": "z", "weights": "w"}, 4),
     ],
@@ -166,7 +174,7 @@ def test_subsets_count_in_binary_and_agree_with_dense_least_squares():
 
 def test_too_much_work_is_refused_before_any_fit(monkeypatch):
     monkeypatch.setattr(specifications, "MOST_ROWS_FITTED", 4 * specifications.LEAST_ROWS)
-    with pytest.raises(InputError, match="as long as 8 fits of 600 rows, and the limit at that size is 4"):
+    with pytest.raises(InputError, match="as long as 8 fits of 600 rows, and the limit for such fits is 4"):
         frames.run(panel(), optional=["a", "b", "c"], instruments="z")
     assert len(frames.run(panel(), optional=["a,b", "c"], instruments="z").fits) == 4
     assert len(frames.run(panel(), optional=["a", "b", "c"]).fits) == 8

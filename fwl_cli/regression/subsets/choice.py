@@ -1,5 +1,6 @@
 """When subsets can follow from one model's sums, and when that is quicker than fitting each."""
 
+import re
 from collections.abc import Sequence
 
 from fwl_cli.batch import Sample, factor_of
@@ -7,6 +8,7 @@ from fwl_cli.records.request import Item, Model, Term, term_name
 from fwl_cli.regression.variance import variance_of
 from fwl_cli.regression.variance.classical import Classical
 from fwl_cli.regression.variance.clusters.cr1 import Clustered
+from fwl_cli.regression.variance.driscoll_kraay import DriscollKraay
 from fwl_cli.regression.variance.newey_west import NeweyWest
 from fwl_cli.regression.variance.robust import Robust
 
@@ -22,15 +24,19 @@ class EntangledError(Exception):
         self.item = item
 
 
-def _follows_from_sums(model: Model) -> bool:
+def _follows_from_sums(model: Model, sample: Sample) -> bool:
     """Whether all that a fit reports is a function of its coefficients, its variance matrix and its G*."""
-    plain = model.method == "ols" and not (model.instruments or model.show_controls or model.bootstrap or model.test)
-    return plain and type(variance_of(model)) in (Classical, Robust, Clustered, NeweyWest)
+    if model.method != "ols" or model.instruments or model.show_controls or model.bootstrap:
+        return False
+    # A pattern holds an equals sign only after the name of a category. Any other test may restrict a control.
+    pieces = [piece.split("=") for test in model.test for piece in re.split("[,:]", test)]
+    patterns = all(len(sides) == 1 or (len(sides) == 2 and sides[0].strip() in sample.categories) for sides in pieces)
+    return patterns and type(variance_of(model)) in (Classical, Robust, Clustered, NeweyWest, DriscollKraay)
 
 
 def item_to_fix(model: Model, items: Sequence[Item], sample: Sample) -> Item | None:
     """One that has to be held in or out, so that the others can vary together. `model` is the fullest."""
-    if not _follows_from_sums(model):
+    if not _follows_from_sums(model, sample):
         return items[-1]
     for item in items:
         if item.absorb or item.slopes or not all(_is_dense(term, model, sample) for term in terms_of(model, [item])):

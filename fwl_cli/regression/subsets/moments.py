@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints, Mask, Sample
-from fwl_cli.level_sums import Totals
+from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.blocks import cross
+from fwl_cli.regression.design.blocks import Block, cross
 from fwl_cli.regression.subsets.lines import Lines
 from fwl_cli.regression.variance.clusters.cr1 import Clustered
 from fwl_cli.regression.variance.sandwich import ROWS, Covariance, Sandwich, Size, Variance
@@ -24,6 +24,7 @@ from fwl_cli.regression.variance.scores import Scores
 
 CACHED_CELLS = 2**17
 HELD_CELLS = 2**21
+LEAST_RUN = 8  # rows of one level that follow each other, from which summing the runs first is quicker
 LEAST_MEAT = 1e-6  # of the sums that cancel to form it; a smaller one has lost too many digits
 
 
@@ -47,6 +48,11 @@ class Products:
         for i, column in enumerate(columns[: self.q] if weights is None else columns[: self.q] * weights):
             np.multiply(column, columns[i:], out=products[start : (start := start + len(columns) - i)])
         return products
+
+    def of_runs(self, columns: Floats, weights: Floats | None, starts: Ints) -> Floats:
+        """(products, runs): their sums over runs of rows. One product at a time stays in the cache."""
+        weighted = columns if weights is None else columns[: self.q] * weights
+        return np.array([np.add.reduceat(weighted[i] * columns[j], starts) for i, j in zip(*self._pairs, strict=True)])
 
     def weights(self, form: Floats) -> Floats:
         """Those that give Σ form[i, j] · column i · column j, for `form` (…, q, q + outcomes)."""
@@ -91,10 +97,7 @@ class Moments(Variance):
 
     def gather(self, scores: Scores) -> Totals:
         block, columns = scores.block, np.concatenate([scores.x, scores.e])
-        totals = Totals()
-        if self.scored:
-            products = self.products.of(columns, block.weights)
-            totals = Totals({factor: block.dummies(factor).cross(products) for factor in self.scored})
+        totals = Totals({factor: self._by_level(block, columns, factor) for factor in self.scored})
         if self.by_row:
             repeats = self.repeats(block)
             weights = block.weights if repeats is None else np.sqrt(repeats)
@@ -105,6 +108,13 @@ class Moments(Variance):
             totals["meat"] = np.concatenate(list(self._corrected(scores, columns)))
         return totals
 
+    def _by_level(self, block: Block, columns: Floats, factor: Term) -> LevelSums:
+        dummies, weights = block.dummies(factor), block.weights
+        starts = np.flatnonzero(np.diff(dummies.codes, prepend=-1))
+        if len(starts) > columns.shape[1] // LEAST_RUN:
+            return dummies.cross(self.products.of(columns, weights))
+        return LevelSums(dummies.codes[starts], dummies.size, self.products.of_runs(columns, weights, starts))
+
     def _corrected(self, scores: Scores, columns: Floats) -> Iterator[Floats]:
         """The meat of some lines at a time, (lines, outcomes, terms, terms)."""
         assert self.lines and self.lacking is not None and scores.leverage is not None
@@ -114,9 +124,6 @@ class Moments(Variance):
             x = (lines.regressors.reshape(-1, self.products.q) @ scores.x).reshape(len(leverage), terms, -1)
             errors = (self.products.errors(lines, outcome) @ columns for outcome in range(self.products.outcomes))
             yield np.stack([self.inner.gather(_OwnScores(scores.block, x, e, leverage))["meat"] for e in errors], 1)
-
-    def covariance(self, sandwich: Sandwich) -> Covariance:
-        raise NotImplementedError("Each subset has its own: see Gathered.")
 
 
 class _OwnScores(Scores):

@@ -91,6 +91,7 @@ class _Writer:
                 a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)
             },
             joint=fwl.wald(range(len(fwl.names))),
+            tests={key: fwl.wald([*map(fwl.names.index, test.terms)]) for key, test in first.tests.items()},
             difference=difference,
             r2=None if first.r2 is None else 1 - (1 - first.r2) * left,
             within_r2=None if first.within_r2 is None else 1 - (1 - first.within_r2) * left,

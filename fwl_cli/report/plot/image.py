@@ -23,6 +23,7 @@ from fwl_cli.report.plot.panels import (
     wrapped,
 )
 from fwl_cli.report.plot.style import QUIET, cover_characters, paper_style
+from fwl_cli.report.views.specifications import tested
 
 # In inches.
 _WIDE, _NARROW, _MARGIN = 9.0, 6.5, 0.12
@@ -84,7 +85,7 @@ def _compose_curves(picture: Picture, curves: Sequence[Curve]) -> Figure:
         if len(curves) == 1 and not model.by and "=" not in curve.subject:
             labels = replace(labels, title="")  # The heading says it.
         top, items = (figure.add_subplot(grid[2 * row + part, column]) for part in (0, 1))
-        draw_curve(top, items, curve, labels, words.tested(model), (width / columns - 1, _CURVE))
+        draw_curve(top, items, curve, labels, tested(model), (width / columns - 1, _CURVE))
     return figure
 
 

@@ -13,6 +13,7 @@ from fwl_cli.report.formats.terminal import to_terminal
 from fwl_cli.report.layout import Line
 from fwl_cli.report.plot import words
 from fwl_cli.report.plot.ticks import ranks, shortened, ticks, ticks_across
+from fwl_cli.report.views.specifications import tested
 
 _HEIGHT = 15
 _FRAME_LINES = 3  # its top, its bottom and the numbers below
@@ -37,8 +38,11 @@ def to_text(picture: Picture, width: int, colour: bool) -> str:
     notes = [*words.curve_notes(picture, room), *words.notes(picture, shows_weights=False)]
     notes += [_DASHES] * bool(picture.relations and picture.wording.footnote)
     if picture.curves:
-        tested = words.tested(picture.result.model)
-        notes.insert(0, f"● {tested}   ○ not significant" + "   □ no item   ◆ every item" * picture.curves[0].ranked)
+        notes.insert(
+            0,
+            f"● {tested(picture.result.model)}   ○ not significant"
+            + "   □ no item   ◆ every item" * picture.curves[0].ranked,
+        )
     parts.append(prose(*(Line(note, "quiet") for note in notes)))
     return "\n".join(filter(None, parts))
 

@@ -110,10 +110,6 @@ def curve_labels(model: Model, curve: Curve) -> Labels:
     return Labels(f"{curve.outcome} on {curve.subject}", "", x, _values(model), _cut(curve.cut))
 
 
-def tested(model: Model) -> str:
-    return f"p < {1 - model.level:.3g}"
-
-
 def _values(model: Model) -> str:
     return f"estimate and {percent(model.level)} CI"
 

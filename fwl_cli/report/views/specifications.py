@@ -1,7 +1,7 @@
 """Many specifications: steps in columns, and subsets as a summary of where their estimates lie."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median
@@ -13,6 +13,7 @@ from fwl_cli.report.figures import counted, estimate_cells, estimate_header, fig
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement
+from fwl_cli.report.views.inference import legend
 from fwl_cli.report.views.notices import group_label, specification_label, subject_label
 from fwl_cli.report.views.side_by_side import Style, side_by_side
 
@@ -25,6 +26,7 @@ class Spread:
 
     subject: str
     estimates: Mapping[Specification, Estimate]
+    significant: Collection[Specification]
 
     @cached_property
     def ranked(self) -> list[tuple[Specification, Estimate]]:
@@ -38,11 +40,9 @@ class Spread:
     def place(self) -> int:
         return last_place(self.estimates.values())
 
-    def count(self, sign: int, level: float | None = None) -> int:
-        """Those of this sign; with `level`, only the significant ones."""
-        return sum(
-            each.coef * sign > 0 and (level is None or is_significant(each, level)) for each in self.estimates.values()
-        )
+    def count(self, sign: int, *, significant: bool = False) -> int:
+        chosen = self.significant if significant else self.estimates
+        return sum(self.estimates[added].coef * sign > 0 for added in chosen)
 
     def changes(self, item: str) -> list[float]:
         """What adding the item does, in each pair of specifications that differ in nothing else."""
@@ -57,8 +57,17 @@ def _less(added: Specification, place: int) -> Specification:
     return added[:place] + added[place + 1 :]
 
 
-def is_significant(estimate: Estimate, level: float) -> bool:
-    return estimate.p is not None and estimate.p < 1 - level
+def _is_significant(model: Model, fit: Fit, term: str) -> bool:
+    """By the adjusted p-value and the bootstrap's, where they were asked for."""
+    asked = [fit.estimate[term].p_adjusted] if model.adjust else []
+    asked += [fit.bootstrap[term].p] if fit.bootstrap else []
+    return all(p is not None and p < 1 - model.level for p in asked or [fit.estimate[term].p])
+
+
+def tested(model: Model) -> str:
+    """What significant means."""
+    kinds = {"holm": ["Holm"], "bh": ["BH"], None: []}[model.adjust] + ["bootstrap"] * bool(model.bootstrap)
+    return f"{' and '.join(kinds)} p < {1 - model.level:.3g}".strip()
 
 
 def by_subject(result: Result) -> dict[tuple[str, str, str], list[Fit]]:
@@ -70,9 +79,10 @@ def by_subject(result: Result) -> dict[tuple[str, str, str], list[Fit]]:
     return found
 
 
-def spread_of(fits: Sequence[Fit], term: str) -> Spread:
+def spread_of(model: Model, fits: Sequence[Fit], term: str) -> Spread:
     subject = subject_label(fits[0], term, specified=False)
-    return Spread(subject, {fit.specification or (): fit.estimate[term] for fit in fits})
+    significant = {fit.specification or () for fit in fits if _is_significant(model, fit, term)}
+    return Spread(subject, {fit.specification or (): fit.estimate[term] for fit in fits}, significant)
 
 
 def specifications(result: Result, *, brief: bool = False) -> list[Block]:
@@ -133,7 +143,7 @@ def _samples(result: Result) -> Iterator[str]:
 
 def _subsets(result: Result, *, brief: bool) -> Iterator[Block]:
     model = result.model
-    spreads = [spread_of(fits, term) for (*_, term), fits in by_subject(result).items()]
+    spreads = [spread_of(model, fits, term) for (*_, term), fits in by_subject(result).items()]
     if brief or len(spreads) > _MOST_IN_FULL:
         yield _one_row_each(model, spreads)
         return
@@ -158,22 +168,22 @@ def _landmarks(model: Model, spread: Spread) -> Grid:
 
 def _findings(model: Model, spread: Spread) -> Iterator[str]:
     ranked, place = spread.ranked, spread.place
-    yield from extent(spread, model.level)
+    yield from extent(model, spread)
     yield f"Lowest: {specification_label(ranked[0][0])}. Highest: {specification_label(ranked[-1][0])}."
     if mover := _mover(model, spread):
         yield f"{mover[0]} moves it most: by {figure(mover[1], place)} on average."
 
 
-def extent(spread: Spread, level: float) -> Iterator[str]:
+def extent(model: Model, spread: Spread) -> Iterator[str]:
     ranked, total = spread.ranked, len(spread.estimates)
     low, middle, high = (
         figure(value, spread.place) for value in (ranked[0][1].coef, spread.median, ranked[-1][1].coef)
     )
     yield f"The estimate ranges from {low} to {high}, with a median of {middle}."
     for name, sign in (("Positive", 1), ("Negative", -1)):
-        count, significant = spread.count(sign), spread.count(sign, level)
-        tested = f", and significant (p < {1 - level:.3g}) in {significant:,} ({_share(significant, total)})"
-        yield f"{name} in {count:,} of {total:,} ({_share(count, total)}){tested * bool(count)}."
+        count, significant = spread.count(sign), spread.count(sign, significant=True)
+        more = f", and significant ({tested(model)}) in {significant:,} ({_share(significant, total)})"
+        yield f"{name} in {count:,} of {total:,} ({_share(count, total)}){more * bool(count)}."
 
 
 def _share(count: int, total: int) -> str:
@@ -206,10 +216,9 @@ def _one_row_each(model: Model, spreads: Sequence[Spread]) -> Grid:
     for spread in spreads:
         ranked, total, mover = spread.ranked, len(spread.estimates), _mover(model, spread)
         figures = [figure(value, spread.place) for value in (ranked[0][1].coef, spread.median, ranked[-1][1].coef)]
-        significant = spread.count(1, model.level) + spread.count(-1, model.level)
-        shares = [_share(count, total) for count in (spread.count(1), spread.count(-1), significant)]
+        shares = [_share(count, total) for count in (spread.count(1), spread.count(-1), len(spread.significant))]
         rows.append(Row(spread.subject, [*figures, *shares, mover[0] if mover else ""]))
-    header = ["lowest", "median", "highest", "> 0", "< 0", f"p < {1 - model.level:.3g}", "moved by"]
+    header = ["lowest", "median", "highest", "> 0", "< 0", tested(model), "moved by"]
     return Grid([Row("", header, "strong")], rows)
 
 
@@ -226,6 +235,9 @@ def _cautions(result: Result) -> Iterator[str]:
         yield f"No p-value for {counted(lone, 'estimate')} resting on one cluster or row: counted as not significant."
     if strengths := [stage.f for fit in fits for stage in (fit.first_stage or {}).values() if stage.f is not None]:
         yield f"The first-stage F ranges from {figure(min(strengths), -2)} to {figure(max(strengths), -2)}."
+    if found := [fit.overid.p for fit in fits if fit.overid and fit.overid.p is not None]:
+        yield f"The p-value of overidentification ranges from {p_value(min(found))} to {p_value(max(found))}."
+    yield from legend(result.model, fits)
     yield from test_ranges(fits)
 
 
