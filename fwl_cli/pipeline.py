@@ -29,6 +29,7 @@ from fwl_cli.methods import Command, method_of
 from fwl_cli.multiple_tests import with_adjusted
 from fwl_cli.records.request import Allowance, Model, Progress, Request, Term
 from fwl_cli.records.result import Failure, Fit, Result
+from fwl_cli.records.specifications import count_of
 from fwl_cli.regression.fitted import Fitted, largest_footprint
 
 T = TypeVar("T")
@@ -272,7 +273,7 @@ class Run:
     @property
     def _count(self) -> int:
         """Of the fits."""
-        return len(self.model.y) * (len(self._groups) if self._groups else 1)
+        return len(self.model.y) * count_of(self.model) * (len(self._groups) if self._groups else 1)
 
     @property
     def _bulk(self) -> int:
@@ -281,7 +282,7 @@ class Run:
         shown = model.treat + model.controls * model.show_controls
         terms = sum(math.prod(len(self.dataset.dictionaries[n]) for n in factor_of(t, categories)) for t in shown)
         # A group has no more levels than rows.
-        return (self._count + min(self._count * terms, len(model.y) * self.dataset.size)) // 2
+        return (self._count + min(self._count * terms, len(model.y) * count_of(model) * self.dataset.size)) // 2
 
     def _pools(self, records: int) -> Iterator[Pool]:
         """`records` is the memory that the fits' records will take."""
@@ -289,7 +290,10 @@ class Run:
             return iter([self.pool])
         # Most of it is for their text, which comes when the batches are gone.
         after = replace(self.memory, free=self.memory.cap - LIBRARIES)
-        after.require(records, f"Reporting {self._count:,} fits")
+        if self._groups or self.model.optional:
+            after.require(records, f"Reporting {self._count:,} fits")
+        if not self._groups:
+            return iter([self._pool])
         stream = self.pool.stream
         pools = self._groups.pools(max(stream.room - records, stream.room // 2))
         return reported(pools, "groups", len(self._groups), stream.progress)
