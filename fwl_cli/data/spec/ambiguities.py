@@ -120,8 +120,8 @@ def check_case(name: str, values: pl.Series) -> Caution | None:
         return None
     join = "--derive " + quote(f"{as_name(name + '_lower')} = lower({as_name(name)})")
     message = (
-        f"The levels {twins[0]!r} and {twins[1]!r} of {name} differ only in case. Say --categorical {quote(name)} to keep them "
-        f"apart, or join them with {join} and use that column."
+        f"The levels {twins[0]!r} and {twins[1]!r} of {name} differ only in case. "
+        f"Say --categorical {quote(name)} to keep them apart, or join them with {join} and use that column."
     )
     if values.count() <= MOST_LEVELS_TO_REFUSE:
         raise InputError(message)
