@@ -39,7 +39,10 @@ _HELP = {
         "where": ("SQL", "Keep the rows where this holds. May be repeated."),
     },
     "Model": {
-        "method": ("NAME", "How the controls are taken out: ols (the default), poisson or dml."),
+        "method": ("NAME", "How the controls are taken out: ols (the default), poisson, experiment, did or dml."),
+        "split": ("SHARE...", "For --method experiment: the arms' planned shares, the reference first."),
+        "horizon": ("H", "For --method did: add the effects 0 to H periods after adoption."),
+        "leads": ("L", "For --method did: add and test the L periods before adoption."),
         "exposure": ("COL", "For --method poisson: what the mean is proportional to, such as days open."),
         "categorical": ("COL...", "Read these columns as categories."),
         "numeric": ("COL...", "Read these columns as numbers, and keep codes such as -999."),
@@ -59,9 +62,9 @@ _HELP = {
         "keep_singletons": ("", "Keep rows that are alone in an absorbed level."),
     },
     "Inference": {
-        "time": ("COL", "For --se nw and dk: the period, as a whole number or a date."),
+        "time": ("COL", "For --se nw, --se dk and did: the period, as a whole number or a date."),
         "lags": ("L", "For --se nw (Newey-West) and dk (Driscoll-Kraay): the longest lag."),
-        "panel": ("COL", "For --se nw: the unit within which lags run."),
+        "panel": ("COL", "For --se nw and did: the unit that is followed over time."),
         "coordinates": ("COL...", "For --se conley: the latitude and the longitude, in degrees."),
         "cutoff": ("KM", "For --se conley: the distance within which errors may be correlated."),
         "bootstrap": ("B", "With --cluster: add the wild cluster bootstrap's p and interval, from B draws."),

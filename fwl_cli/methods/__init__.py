@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 
 from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError
+from fwl_cli.methods.staggered import with_negative_weights
 from fwl_cli.records.request import Choices, Model, Request, SeChoice
 from fwl_cli.records.result import Failure, Fit
 from fwl_cli.regression.fitted import Fitted
@@ -75,6 +76,8 @@ class Method:
     def fit(self, model: Model, sample: Sample) -> Answer:
         """NotEstimableError fails every outcome of the sample."""
         fitted = Fitted(model, sample)
+        if model.method == "ols" and len(model.absorb) > 1:
+            return Answer(with_negative_weights(fitted, fitted.estimate()), fitted)
         return Answer(fitted.estimate(), fitted)
 
 

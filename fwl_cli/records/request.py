@@ -12,7 +12,8 @@ INTERCEPT = "(Intercept)"
 
 SeChoice = Literal["iid", "hc0", "hc1", "hc2", "hc3", "cr1", "cr2", "cr3", "nw", "dk", "conley"]
 SeType = SeChoice | Literal["cluster"]
-MethodName = Literal["ols", "poisson", "dml"]  # Each but ols is in methods/ and in report/views/methods/.
+MethodName = Literal["ols", "poisson", "experiment", "did", "dml"]
+"""Each but ols is in methods/ and in report/views/methods/."""
 DfRule = Literal["effective", "conventional"]
 Value = str | int | float | bool
 Term = tuple[str, ...]

@@ -19,6 +19,7 @@ from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.footprint import footprint, largest_footprint
 from fwl_cli.regression.inference.coefficients import Coefficients
 from fwl_cli.regression.inference.estimate import AGREEMENT, Estimator
+from fwl_cli.regression.inference.linear import Inference, LinearEstimates, infer, terms_in_test
 from fwl_cli.regression.inference.shifts import shifts_by_control
 from fwl_cli.regression.ols import WithDummies
 from fwl_cli.regression.partial import leverage
@@ -35,11 +36,13 @@ __all__ = [
     "Fitted",
     "LevelEffects",
     "Line",
+    "LinearEstimates",
     "Predictor",
     "Rows",
     "Solved",
     "item_to_fix",
     "largest_footprint",
+    "terms_in_test",
 ]
 
 T = TypeVar("T")
@@ -77,6 +80,9 @@ class Rows:
 
     def weighted(self, values: Floats) -> Floats:
         return self._block.weighted(values)
+
+    def codes(self, factor: Term) -> Ints:
+        return self._block.batch.codes[factor][self._block.rows]
 
     def by_level(self, factor: Term, values: Floats) -> LevelSums:
         """The sums of `values` (r, rows)."""
@@ -165,6 +171,16 @@ class Fitted(Solved):
         """Without the controls and effects, where that is identified."""
         solution = self._comparison.solutions.get("raw")
         return _line(solution) if solution else None
+
+    def constant(self, outcome: str) -> tuple[float, Floats]:
+        """Under --method experiment: its coefficient, and the covariance of `terms` and then it."""
+        found = Coefficients(self._comparison.solutions["constant"], self.outcomes.index(outcome))
+        return float(found.coef[-1]), found.vcov
+
+    def infer(self, linear: LinearEstimates, outcome: str, tests: Sequence[str]) -> Inference:
+        """Of other estimates from these rows, by the same rules for degrees of freedom and for tests."""
+        like = Coefficients(self._comparison.solutions["fwl"], self.outcomes.index(outcome))
+        return infer(linear, outcome, tests, self.model, like)
 
     def columns(self, names: Sequence[str]) -> Columns:
         """Some of `terms` and `outcomes` as they are."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from fwl_cli.data.spec.expressions import compile_sql, names_in
 from fwl_cli.errors import InputError
-from fwl_cli.records.request import Model, Value, term_name
+from fwl_cli.records.request import Model, Value, term_name, union
 from fwl_cli.records.result import Fit, Result
 from fwl_cli.report.formats import rows
 from fwl_cli.report.views.notices import subject_label, value_text
@@ -51,6 +51,7 @@ def parse_expectation(text: str) -> Expectation:
             name
             for name in names
             if not name.startswith(("group_", "test", "bootstrap_", "overid_", "p_adjusted", "specification"))
+            and name not in union(rows.METHOD_COLUMNS.values())
         ],
         list(rows.COLUMNS),
         text,
@@ -64,7 +65,8 @@ def judge_expectations(expectations: Sequence[Expectation], result: Result) -> I
     for fit in result.fits:
         _require_references(result.model, fit)
     owners, records = zip(*((fit, row) for fit in result.fits for row in rows.fit_rows(result.model, fit)), strict=True)
-    frame = pl.DataFrame(records, schema_overrides=pl.Schema(rows.COLUMNS), infer_schema_length=None)
+    kinds = rows.COLUMNS | dict.fromkeys(rows.METHOD_COLUMNS.get(result.model.method, ()), float)
+    frame = pl.DataFrame(records, schema_overrides=pl.Schema(kinds), infer_schema_length=None)
     for expectation in expectations:
         names = expectation.names
         _refuse_unknown(names, frame.columns, expectation.text)
@@ -86,6 +88,8 @@ def _refuse_unknown(names: Sequence[str], known: Sequence[str], text: str) -> No
         if name not in known:
             near = get_close_matches(name.lower(), known, n=1)
             hint = f"Did you mean '{near[0]}'? " if near else ""
+            for method in (method for method, own in rows.METHOD_COLUMNS.items() if name in own):
+                hint = f"It comes with --method {method}. "
             raise InputError(
                 f"--expect {text!r}: a result has no '{name}'. {hint}It has {', '.join(known)}. "
                 "With --by COL, the group's value is group_COL."
@@ -127,7 +131,7 @@ def _require_references(model: Model, fit: Fit) -> None:
     """By default the reference is the first level in the data, so a new level could turn every sign."""
     for term in model.treat:
         use = fit.treatments.get(term_name(term))
-        if use is None or use.reference is None:
+        if use is None or use.reference is None or (fit.experiment and use.reference.casefold() == "control"):
             continue
         for column in term:
             has_levels = len(term) == 1 or any(f":{column}=" in f":{name}" for name in fit.estimate)

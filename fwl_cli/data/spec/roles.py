@@ -11,6 +11,7 @@ from fwl_cli.errors import InputError
 from fwl_cli.records.request import Model, Request, Term, term_name, union
 
 EVERY_OTHER = "..."
+OUTCOME = "{y}"
 MOST_CLUSTERS = 6
 # What pandas and Arrow call a row index that had no name.
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
@@ -64,10 +65,13 @@ def _model(request: Request, names: Names, derive: Mapping[str, str]) -> Model:
     def single(typed: str | None, option: str) -> str | None:
         return None if typed is None else names.column(typed, option)
 
+    y, treat = names.columns(request.y, "--y"), names.terms(request.treat, "--treat")
+    controls, own_controls = _controls(request, y, names)
     return Model(
-        y=names.columns(request.y, "--y"),
-        treat=names.terms(request.treat, "--treat"),
-        controls=names.terms(request.controls, "--controls"),
+        y=y,
+        treat=treat,
+        controls=controls,
+        own_controls=own_controls,
         categorical=names.columns(request.categorical, "--categorical"),
         numeric=names.columns(request.numeric, "--numeric"),
         reference=_references(request.reference, names),
@@ -85,6 +89,17 @@ def _model(request: Request, names: Names, derive: Mapping[str, str]) -> Model:
         exposure=single(request.exposure, "--exposure"),
         **request.choices(),
     )
+
+
+def _controls(request: Request, y: Sequence[str], names: Names) -> tuple[tuple[Term, ...], dict[str, tuple[str, ...]]]:
+    """Those of all the outcomes; and where they differ through {y}, the names of each outcome's."""
+    if not any(OUTCOME in item and item not in names.counts for item in request.controls):
+        return names.terms(request.controls, "--controls"), {}
+    if request.method != "experiment":
+        raise InputError("--controls: {y} stands for the outcome only with --method experiment. Name the column.")
+    typed = {name: [item.replace(OUTCOME, name) for item in request.controls] for name in y}
+    own = {name: tuple(map(term_name, names.terms(items, "--controls"))) for name, items in typed.items()}
+    return names.terms(union(typed.values()), "--controls"), own
 
 
 def _references(typed: Iterable[str], names: Names) -> dict[str, str]:

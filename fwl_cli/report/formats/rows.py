@@ -28,12 +28,14 @@ _IN_FIRST_RELEASE = list(COLUMNS).index("term_df")
 _BOOTSTRAP = {f"bootstrap_{figure}": figure for figure in ("p", "ci_low", "ci_high")}
 _OVERID = {f"overid_{figure}": figure for figure in ("statistic", "df", "p")}
 _CONTRAST = ("coef", "se", "ci_low", "ci_high")
-BY_TERM = {*TERM_COLUMNS, *_BOOTSTRAP, "p_adjusted", "term_df"}
+_OF_ARMS = ("lift", "lift_se", "lift_ci_low", "lift_ci_high", "variance_removed")
+METHOD_COLUMNS = {"experiment": (*_OF_ARMS, "split_p", "balance_p"), "did": ("leads_p", "unimputed")}
+BY_TERM = {*TERM_COLUMNS, *_OF_ARMS, *_BOOTSTRAP, "p_adjusted", "term_df"}
 
 
 def column_names(model: Model) -> list[str]:
     """Newer columns come last, so that scripts may count from the left."""
-    names = [*COLUMNS, *["specification"] * bool(model.items)]
+    names = [*COLUMNS, *METHOD_COLUMNS.get(model.method, ()), *["specification"] * bool(model.items)]
     names += _inference_names(model)
     return [*names[:_IN_FIRST_RELEASE], *_test_names(model), *_group_names(model), *names[_IN_FIRST_RELEASE:]]
 
@@ -58,7 +60,7 @@ def _group_names(model: Model) -> list[str]:
 
 
 def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
-    shared = dict.fromkeys(COLUMNS) | _fit_figures(model, fit)
+    shared = dict.fromkeys([*COLUMNS, *METHOD_COLUMNS.get(model.method, ())]) | _fit_figures(model, fit)
     for term in {**fit.estimate, **fit.ols}:
         answer, raw, stage = (
             fit.estimate.get(term) or fit.ols[term],
@@ -78,7 +80,7 @@ def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
 def _fit_figures(model: Model, fit: Fit) -> Record:
     dropped = fit.dropped_rows
     # The filter chooses the population, so what it removes is no loss from it.
-    lost = dropped.missing + dropped.zero_weight + dropped.singleton + dropped.separated
+    lost = dropped.missing + dropped.zero_weight + dropped.singleton + dropped.separated + dropped.unimputed
     tests = {
         f"{name}_{figure}": getattr(fit.tests.get(test), figure, None)
         for name, test in _tests(model).items()
@@ -99,6 +101,9 @@ def _fit_figures(model: Model, fit: Fit) -> Record:
         "within_r2": fit.within_r2,
         "outcome_mean": fit.outcome_mean,
         **({} if fit.specification is None else {"specification": " + ".join(fit.specification)}),
+        **({"split_p": fit.split_p} if fit.split_p is not None else {}),
+        **({"balance_p": fit.experiment.balance.p} if fit.experiment and fit.experiment.balance else {}),
+        **({"leads_p": fit.tests["leads"].p} if model.leads else {}),
         **vars(dropped),
         "dropped_share": lost / (fit.n + lost),
         "warnings": " ".join(dict.fromkeys(warning.code for warning in fit.warnings)),

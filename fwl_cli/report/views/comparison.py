@@ -34,7 +34,7 @@ def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Bloc
     is_long = len(fit.fwl) > _MOST_TERMS_IN_FULL
     grid = _terms(model, fit) if is_long else _methods(model, fit)
     findings = [*_findings(model, fit), *_first_stage(model, fit), *([] if is_long else _diagnostics(fit))]
-    thin = list(map(Line, phrases.thin_lines([fit], tabled=is_long)))
+    thin = [] if fit.did else list(map(Line, phrases.thin_lines([fit], tabled=is_long)))
     timings = _timings(model, fit, with_totals="time" not in grid.header[0].cells)
     view = view_of(model)
     blocks: list[Block] = [list(_heading(model, fit)), *view.answer(model, fit)]
@@ -139,7 +139,7 @@ def _findings(model: Model, fit: Fit) -> Iterator[Line]:
     yield from agreement([fit], f" The controls reverse the sign{which}." if flipped and not is_moderated else "")
     if len(fit.fwl) > 1:
         yield Line(f"Joint test of the {len(fit.fwl):,} terms: {phrases.wald(fit.joint, fit.df)}")
-    yield from (Line(test_line(model, fit, name)) for name in fit.tests)
+    yield from (Line(test_line(model, fit, name)) for name in fit.tests if not fit.did)  # Those are with the answer.
 
 
 def _first_stage(model: Model, fit: Fit) -> Iterator[Line]:

@@ -12,7 +12,6 @@ from fwl_cli.report.views.overview import estimates_by_fit, overview
 from fwl_cli.report.views.side_by_side import Style, side_by_side
 from fwl_cli.report.views.specifications import specifications
 
-_MOST_FITS_IN_FULL = 3
 _MOST_COLUMNS = 6
 
 
@@ -22,7 +21,7 @@ def for_reading(result: Result) -> list[Block]:
         return []
     if result.model.items:
         blocks = specifications(result)
-    elif len(fits) > _MOST_FITS_IN_FULL:
+    elif len(fits) > view_of(result.model).most_fits_in_full:
         own = view_of(result.model).overview(result)
         blocks = [*own, *further_inference(result.model, fits)] if own else overview(result)
     else:

@@ -27,16 +27,16 @@ def overview(result: Result) -> list[Block]:
     cautions = [*phrases.thin_lines(fits, tabled=True), *list(tests)[:_MOST_TESTS]]
     closing = [*agreement(fits), *shared_work(fits)]
     return [
-        list(_heading(result)),
+        list(heading(result)),
         estimates_by_fit(result),
         list(map(Line, cautions)),
         *further_inference(result.model, fits),
-        _details(result) or [],
+        details_by_fit(result) or [],
         closing,
     ]
 
 
-def _heading(result: Result) -> Iterator[Line]:
+def heading(result: Result) -> Iterator[Line]:
     model, fits = result.model, result.fits
     by = f", by {phrases.listed(model.by)}" if model.by else ""
     yield Line(phrases.title(model, model.y, fits) + by, "strong")
@@ -102,7 +102,7 @@ def _label(fit: Fit) -> str:
     return ", ".join(map(value_text, fit.group.values())) if fit.group else fit.outcome
 
 
-def _details(result: Result) -> Grid | None:
+def details_by_fit(result: Result) -> Grid | None:
     """The figures that only some models have."""
     cells = [dict(_detail_cells(fit, result.model.level)) for fit in result.fits]
     header: Sequence[str] = list({name: None for row in cells for name in row})

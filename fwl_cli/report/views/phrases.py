@@ -83,6 +83,7 @@ def dropped_rows(fits: Sequence[Fit]) -> str:
         "missing": f"missing {missing or 'a value'}",
         "zero_weight": "of zero weight",
         "singleton": "alone in an absorbed level",
+        "unimputed": "treated, with no untreated rows to impute from",
         "separated": "zeros that an effect or control separates",
     }
     found = [(counts[key], reason) for key, reason in reasons.items() if counts[key]]

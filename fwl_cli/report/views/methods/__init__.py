@@ -13,6 +13,7 @@ class MethodView:
 
     name = ""  # for titles and notes, such as "Poisson"
     compared = ""  # a line that says what the comparison below the answer holds
+    most_fits_in_full = 3  # More are shown as one table.
 
     def answer(self, model: Model, fit: Fit) -> list[Block]:
         """What stands between the heading and the comparison."""
