@@ -55,3 +55,7 @@ def run(data, batch=10**9, held=True, **options):
 def fit(data, **options):
     (found,) = run(data, **options).fits
     return found
+
+
+def figures(found, term="x"):
+    return {name: value for name, value in vars(found.fwl[term]).items() if value is not None}

@@ -10,7 +10,7 @@ from fwl_cli import pipeline
 from fwl_cli.data.types.reader import ColumnReader
 from fwl_cli.errors import InputError
 from fwl_cli.records.result import DroppedRows
-from tests.frames import fit, reading, request_for, run
+from tests.frames import figures, fit, reading, request_for, run
 from tests.oracle import dummies
 
 
@@ -25,7 +25,7 @@ def draw(n=600):
 def assert_same(found, alone):
     assert (found.n, found.df, found.dropped_rows) == (alone.n, alone.df, alone.dropped_rows)
     assert (found.missing_by_column, found.absorbed) == (alone.missing_by_column, alone.absorbed)
-    assert vars(found.fwl["x"]) == pytest.approx(vars(alone.fwl["x"]), rel=1e-10)
+    assert figures(found) == pytest.approx(figures(alone), rel=1e-10)
 
 
 OPTIONS = {"controls": "a", "absorb": "f", "cluster": "f", "weights": "w", "where": ["x > -1.5"]}

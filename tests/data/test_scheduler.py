@@ -14,7 +14,7 @@ from distributed.versions import get_versions
 from fwl_cli import pipeline
 from fwl_cli.data.sample.sample import draw_sample
 from fwl_cli.errors import InputError
-from tests.frames import request_for
+from tests.frames import figures, request_for
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -62,7 +62,7 @@ def test_groups_on_a_cluster(cluster, folder):
     remote, local = pipeline.run(replace(request, scheduler=cluster.scheduler_address)), pipeline.run(request)
     assert [fit.group for fit in remote.fits] == [{"g": "p"}, {"g": "q"}]
     for found, expected in zip(remote.fits, local.fits, strict=True):
-        assert vars(found.fwl["x"]) == pytest.approx(vars(expected.fwl["x"]), rel=1e-10)
+        assert figures(found) == pytest.approx(figures(expected), rel=1e-10)
 
 
 def test_a_worker_that_is_killed_mid_run_changes_nothing(cluster, folder):

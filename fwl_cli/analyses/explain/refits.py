@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fwl_cli.batch import Batch, Ints
-from fwl_cli.data.sample.sample import Pool
+from fwl_cli.data.sample.pool import Pool
 from fwl_cli.errors import InputError
 from fwl_cli.pipeline import Run
 from fwl_cli.records.result import Estimate, Fit

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from fwl_cli.batch import Batch, Computed
-from fwl_cli.data.execution.limits import cores as cores
 from fwl_cli.records.request import Progress
 
 T = TypeVar("T")

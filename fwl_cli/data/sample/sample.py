@@ -10,7 +10,7 @@ from fwl_cli.batch import MISSING, Batch, Computed, Ints, Levels, Mask, Sample, 
 from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.sample.counts import Coder, Counts, Keys, Rule, count
-from fwl_cli.data.sample.pool import Pool as Pool
+from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.sample.singletons import peel_singletons
 from fwl_cli.data.spec.derived import is_number
 from fwl_cli.errors import NotEstimableError

@@ -9,7 +9,8 @@ from typing import Self
 import polars as pl
 
 from fwl_cli.data.csv.records import LONGEST_LINE, long_line
-from fwl_cli.data.execution.stream import Threads, cores
+from fwl_cli.data.execution.limits import cores
+from fwl_cli.data.execution.stream import Threads
 from fwl_cli.data.files.lines import Lines
 from fwl_cli.data.files.sheet import Hints, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
