@@ -138,7 +138,7 @@ def _is_total(text: str) -> bool:
 def _labels(cells: Cells, piece: Piece, values: Floats, *, is_last: bool) -> list[Label]:
     """Those of rows that have a number. Min and SD count only at the very end."""
     found = cells.labels(piece, statistics=is_last) if _may_have_label(piece) else []
-    has_number, closing = ~np.isnan(values).all(axis=1), len(values) - LEAST_ROWS
+    has_number, closing = np.isfinite(values).sum(axis=1) > 0, len(values) - LEAST_ROWS
     return [one for one in found if has_number[one.row] and (one.row >= closing or not _is_statistic(one.text))]
 
 
