@@ -286,14 +286,12 @@ class Run:
 
     def _pools(self, records: int) -> Iterator[Pool]:
         """`records` is the memory that the fits' records will take."""
-        if not self._groups:
-            return iter([self.pool])
         # Most of it is for their text, which comes when the batches are gone.
         after = replace(self.memory, free=self.memory.cap - LIBRARIES)
         if self._groups or self.model.optional:
             after.require(records, f"Reporting {self._count:,} fits")
         if not self._groups:
-            return iter([self._pool])
+            return iter([self.pool])
         stream = self.pool.stream
         pools = self._groups.pools(max(stream.room - records, stream.room // 2))
         return reported(pools, "groups", len(self._groups), stream.progress)

@@ -7,6 +7,7 @@ from fwl_cli.report.formats import escape
 from fwl_cli.report.layout import Block, Grid, Line, Row
 
 _ROWS_A_PAGE = 40  # A tabular cannot break across pages.
+_SIZES = ((78, r"\footnotesize\setlength{\tabcolsep}{3pt}"), (66, r"\small\setlength{\tabcolsep}{4pt}"))
 _FIGURE = re.compile(r"(?<![^ (])(<?-?\d+(?:\.\d+)?)(?:e([+-]\d+))?(\**)(?![^ )])")
 
 
@@ -25,14 +26,22 @@ def _prose(lines: Sequence[Line]) -> str:
 
 
 def _tabulars(grid: Grid) -> Iterator[str]:
-    count = len(grid.header[0].cells)
+    count, size = len(grid.header[0].cells), _size(grid)
     for start in range(0, len(grid.body), _ROWS_A_PAGE):
         is_last = start + _ROWS_A_PAGE >= len(grid.body)
         lines = [rf"\noindent\begin{{tabular}}{{l{grid.flush[0] * count}}}", r"\toprule"]
         lines += [_join([escape.latex(cell) for cell in (row.label, *row.cells)]) for row in grid.header]
         for part in filter(None, (grid.body[start : start + _ROWS_A_PAGE], grid.footer if is_last else ())):
             lines += [r"\midrule", *(_row(row, count) for row in part)]
-        yield "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+        tabular = "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+        yield f"{{{size}\n{tabular}\\par}}" if size else tabular
+
+
+def _size(grid: Grid) -> str:
+    """Smaller type and gaps, where the usual ones would run past the margin of an article."""
+    rows = [(row.label, *row.cells) for row in (*grid.header, *grid.body, *grid.footer) if row.cells]
+    characters = sum(max(len(cell.strip()) for cell in column) + 2 for column in zip(*rows, strict=True))
+    return next((size for least, size in _SIZES if characters > least), "")
 
 
 def _row(row: Row, count: int) -> str:

@@ -15,6 +15,7 @@ from fwl_cli.report.views.notices import group_label
 
 _STARS = (0.10, 0.05, 0.01)
 _MOST_CONTROL_ROWS = 6
+_MOST_WIDE_COLUMNS = 3  # that have room for an interval in one cell
 
 Column = tuple[Model, Fit]
 
@@ -167,18 +168,24 @@ def _controls(fits: Sequence[Fit], style: Style) -> Iterator[Row]:
 
 
 def _statistics(columns: Sequence[Column], style: Style) -> Iterator[Row]:
-    cells = [dict(_figures(model, fit, style)) for model, fit in columns]
+    cells = [dict(_figures(model, fit, style, narrow=len(columns) > _MOST_WIDE_COLUMNS)) for model, fit in columns]
     labels = dict.fromkeys(label for column in cells for label in column)
     for label in sorted(labels, key=lambda label: label in ("Outcome mean", "N", "R²", "Within R²")):
         yield Row(label, [column.get(label, "") for column in cells])
 
 
-def _figures(model: Model, fit: Fit, style: Style) -> Iterator[tuple[str, str]]:
+def _figures(model: Model, fit: Fit, style: Style, *, narrow: bool) -> Iterator[tuple[str, str]]:
     for term, stage in (fit.first_stage or {}).items():
         yield "First-stage F" + (f", {style.name(term)}" if len(fit.fwl) > 1 else ""), statistic(stage.f)
         if stage.anderson_rubin is not None:
             place = _place(fit.fwl[term], [fit.fwl[term]], style)
-            yield f"Anderson–Rubin {percent(model.level)}", phrases.anderson_rubin(stage, place)
+            label = f"Anderson–Rubin {percent(model.level)}"
+            if narrow:
+                ends = [phrases.interval(*piece, place).split(" to ") for piece in stage.anderson_rubin]
+                for side, word in enumerate(("from", "to")):
+                    yield f"{label}, {word}", "; ".join(piece[side] for piece in ends) or "empty"
+            else:
+                yield label, phrases.anderson_rubin(stage, place)
     for pattern, test in fit.tests.items():
         if test.coef is not None:
             coef, se, interval = contrast_figures(test)

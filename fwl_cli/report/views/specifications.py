@@ -130,10 +130,11 @@ def _samples(result: Result) -> Iterator[str]:
     failed = f", and {len(result.failures):,} not estimable" if result.failures else ""
     count = counted(len(result.fits), "specification" if len(sets) == 1 else "fit") + failed
     yield phrases.joined(count, phrases.weighting(model), phrases.errors(model, firsts), phrases.extra_df(model))
-    rows = phrases.span([fit.n for fit in firsts], "row")
-    shared = f"All use the same {rows}" if len(sets) == 1 else f"The fits of each outcome and group share {rows}"
-    dropped = phrases.dropped_rows(firsts)
-    yield ", ".join(filter(None, [shared, dropped + " in all" * (len(sets) > 1 and bool(dropped))]))
+    for outcome in dict.fromkeys(fit.outcome for fit in firsts):
+        own = [fit for fit in firsts if fit.outcome == outcome]
+        rows = counted(sum(fit.n for fit in own), "row")
+        shared = f"Within a group, all use the same rows: {rows} in all" if model.by else f"All use the same {rows}"
+        yield f"{outcome}: " * (len(model.y) > 1) + ", ".join(filter(None, [shared, phrases.dropped_rows(own)]))
     if model.optional:
         yield from phrases.dropped_terms(result.fits)
         for item in model.optional:
