@@ -241,7 +241,7 @@ class Run:
 
     def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> Outcome:
         """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
-        return self._fit(pool.thinned(thin), (outcome,), _ReadClock())
+        return self._fit(pool.thinned(thin), (outcome,), _ReadClock(), bare=True)
 
     def result(self, samples: Iterable[Records], keep: Callable[[Iterable[Fit]], Sequence[Fit]] = tuple) -> Result:
         """The records, group by group in the order of --y. Where a single fit was asked for, its failure is raised."""
@@ -304,8 +304,10 @@ class Run:
         for pool, outcomes in clock.timing(pair for each in pools for pair in each.each_for(sets)):
             yield self._fit(pool, outcomes, clock)
 
-    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock) -> Outcome:
+    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock, *, bare: bool = False) -> Outcome:
+        """A `bare` fit has only the treatments' estimates."""
         model = self._method.model_for(self.model, outcomes)
+        model = replace(model, bootstrap=None, test=()) if bare else model
         try:
             with clock.running():
                 sample = draw_sample(pool, outcomes, self.memory, model, self._method.optional_columns(model))

@@ -33,6 +33,13 @@ class Bound:
 class InfluentialRow:
     row: int  # among the input's data rows, from 1
     change: float | None  # the coefficient without it, less that with it; None where there is none without it
+    id: str | None = None  # its cell in the column of --id
+
+
+@dataclass(frozen=True)
+class InfluentialCluster:
+    level: str
+    change: float | None  # as for a row
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class Removal:
     p: float | None
     rows: tuple[int, ...]
     copies: tuple[int, ...] | None  # with frequency weights, how many of each row go
+    ids: tuple[str | None, ...] | None = None  # with --id
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ class Explanation:
     bounds: tuple[Bound, ...] | None = None
     influential_rows: tuple[InfluentialRow, ...] | None = None
     influence_exact: bool | None = None
+    influential_clusters: Mapping[str, tuple[InfluentialCluster, ...]] | None = None  # by way of clustering
     flips: Flips | None = None
     concentration: Concentration | None = None
     undefined: Mapping[str, str] = field(default_factory=dict)  # by field
@@ -96,3 +105,4 @@ JOINER = " + "
 class Explained:
     result: Result
     explanations: tuple[Mapping[str, Explanation], ...]  # for each of the result's fits, by term
+    id: str | None = None  # the column that names the rows

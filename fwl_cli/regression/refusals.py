@@ -25,9 +25,13 @@ def check_sample(design: Design, variance: Variance) -> None:
             f"{WEIGHT_RANGE:g}. Leave out the negligible rows: "
             f"--where '{model.weight_column} > {2 * greatest / WEIGHT_RANGE:.2g}'"
         )
-    variance.refuse(
-        sample, [len(sample.factors[f]) * (1 + len(model.slopes.get(term_name(f), ()))) for f in design.factors]
-    )
+    variance.refuse(sample, effect_levels(design))
+
+
+def effect_levels(design: Design) -> list[int]:
+    """For each factor, its levels, counted again for each of its slopes."""
+    slopes = design.model.slopes
+    return [len(design.sample.factors[f]) * (1 + len(slopes.get(term_name(f), ()))) for f in design.factors]
 
 
 class Losses:

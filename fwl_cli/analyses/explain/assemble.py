@@ -1,11 +1,13 @@
 """From a request to an explanation of each treatment term in each fit."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fwl_cli.analyses.explain import sensitivity
 from fwl_cli.analyses.explain.benchmark import Benchmark, Squares, find_benchmark, partial_r2, squares_of
+from fwl_cli.analyses.explain.clusters import influential_clusters
+from fwl_cli.analyses.explain.ids import find_id, with_ids
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.rows import RowFindings
 from fwl_cli.pipeline import Outcome, Run, open_run
@@ -22,25 +24,33 @@ ONE_DF = "A further control would leave no degrees of freedom."
 ROUNDED = "The regressors are so nearly collinear that rounding keeps the shifts from adding up."
 
 
-def explain(request: Request, benchmark: Sequence[str] = (), progress: Progress | None = None) -> Explained:
+def explain(
+    request: Request, benchmark: Sequence[str] = (), progress: Progress | None = None, id: str | None = None
+) -> Explained:
     with open_run(request, progress, command="explain") as run:
         chosen = find_benchmark(benchmark, run) if benchmark else None
-        found: dict[int, Mapping[str, Explanation]] = {}
+        column = find_id(id, run) if id else None
+        found: dict[Hashable, Mapping[str, Explanation]] = {}
         result = run.result(_explain_each(run, chosen, found))
-    return Explained(result, tuple(found[id(fit)] for fit in result.fits))
+        explained = Explained(result, tuple(found[_key(fit)] for fit in result.fits))
+        return with_ids(explained, column, run) if column else explained
+
+
+def _key(fit: Fit) -> Hashable:
+    return fit.outcome, *(fit.group or {}).values()
 
 
 def _explain_each(
-    run: Run, benchmark: Benchmark | None, found: dict[int, Mapping[str, Explanation]]
+    run: Run, benchmark: Benchmark | None, found: dict[Hashable, Mapping[str, Explanation]]
 ) -> Iterator[Outcome]:
-    """Pass each sample's outcome on, having entered its explanations in `found` under the `id` of their fit."""
+    """Pass each sample's outcome on, having entered its explanations in `found` under the `_key` of their fit."""
     for outcome in run.samples():
         if outcome.fitted and outcome.fits:
             explainer = _Explainer(outcome.fitted, outcome.fits)
             # The fitted model goes before any refit is made, so that the two never need memory at once.
             outcome = replace(outcome, fitted=None)
             explainer.compare_with(benchmark, outcome.fits[0])
-            found.update({id(fit): explainer.explain(Refits(run, outcome.pool, fit)) for fit in outcome.fits})
+            found.update({_key(fit): explainer.explain(Refits(run, outcome.pool, fit)) for fit in outcome.fits})
             del explainer
         yield outcome
         del outcome
@@ -55,6 +65,7 @@ class _Explainer:
         self.squares = squares_of(fitted)
         self.shifts = None if self.model.instruments else fitted.shifts()
         self.rows = None if self.model.instruments else RowFindings(fitted, fits)
+        self.clusters = {} if self.model.instruments else influential_clusters(fitted)
         self.benchmark: str | None = None
         self.short: Squares | str | None = None  # what the fit without the benchmark leaves, or why there is none
 
@@ -69,13 +80,18 @@ class _Explainer:
     def _explain(self, refits: Refits, term: str) -> Explanation:
         fit = refits.fit
         found = Explanation(self._se_factors(fit, term), benchmark=self.benchmark)
+        by_cluster = ["influential_clusters"] * bool(self.model.cluster)
         if self.shifts is None or self.rows is None:
-            return _undefined(found, INSTRUMENTED, "shifts", *_SENSITIVITY, *_INFLUENCE, "concentration")
+            return _undefined(found, INSTRUMENTED, "shifts", *_SENSITIVITY, *_INFLUENCE, *by_cluster, "concentration")
         found = replace(found, shifts=self._shifts(fit, term), concentration=self.rows.concentration[term])
         if found.shifts is None:
             found = _undefined(found, ROUNDED, "shifts")
         if not self.squares.outcomes[fit.outcome]:
-            return _undefined(found, EXACT_FIT, *_SENSITIVITY, *_INFLUENCE)
+            return _undefined(found, EXACT_FIT, *_SENSITIVITY, *_INFLUENCE, *by_cluster)
+        if isinstance(self.clusters, str):
+            found = _undefined(found, self.clusters, *by_cluster)
+        else:
+            found = replace(found, influential_clusters=self.clusters.get((fit.outcome, term)))
         return _with_influence(self._with_sensitivity(found, fit, term), self.rows, refits, term)
 
     def _shifts(self, fit: Fit, term: str) -> dict[str, float] | None:

@@ -36,8 +36,8 @@ class Refits:
         try:
             fits = self.run.refit(self.pool, self.fit.outcome, thin).fits
         except InputError as error:
-            # The rows may have been all that a level named by an option had. Any other fault stands.
-            if not str(error).startswith(("--reference", "--test")):
+            # The rows may have been all that a level named by --reference had. Any other fault stands.
+            if not str(error).startswith("--reference"):
                 raise
             return None
         return fits[0] if fits else None

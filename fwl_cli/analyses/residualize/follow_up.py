@@ -21,8 +21,8 @@ from fwl_cli.records.request import Model, Reading, Request, term_name, union
 from fwl_cli.regression.fitted import Fitted
 from fwl_cli.report.formats.escape import plain, spreadsheet
 
-_FROM_RESIDUALS = (None, "iid", "hc0", "hc1", "cr1", "nw", "dk")
-_REPEATED = ("weights", "freq_weights", "se", "time", "lags", "panel", "level", "df")
+_FROM_RESIDUALS = (None, "iid", "hc0", "hc1", "cr1", "nw", "dk", "conley")
+_REPEATED = ("weights", "freq_weights", "se", "time", "lags", "panel", "coordinates", "cutoff", "level", "df")
 _SPELLINGS = {
     "comma": r"^[^.]*\d,\d[^.]*$",
     "point": r"\d\.\d",
@@ -36,7 +36,9 @@ class FollowUp:
     def __init__(self, request: Request, model: Model, table: Table, format: str, written: Sequence[str]) -> None:
         """`written` names the output's first columns: the input's, and any derived ones."""
         self._request, self._model, self._table, self._format = request, model, table, format
-        self._needed = union(([model.weight_column] if model.weight_column else [], *model.cluster, model.periods))
+        self._needed = union(
+            ([model.weight_column] if model.weight_column else [], *model.cluster, model.periods, model.coordinates)
+        )
         names, self._rederived = Names([*table.columns, *model.derive], "the input"), list[str]()
         for name, sql in reversed(list(model.derive.items())):
             if name in self._needed and name not in written:

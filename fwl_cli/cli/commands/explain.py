@@ -16,12 +16,13 @@ def explain(
     benchmark: Annotated[
         tuple[str, ...], Option("COL...", "Adjust for a missing control 1, 2 and 3 times as strong as these together.")
     ] = (),
+    id: Annotated[str | None, Option("COL", "Name the rows that carry the estimate by this column.")] = None,
     format: Format = "table",
 ) -> None:
     """Show what moves the estimate, and what would overturn it.
 
     Reports the shift due to each control, the factors of the standard error, how strong a missing control would have
-    to be, the rows that carry the estimate, and whom it is about.
+    to be, the rows and clusters that carry the estimate, and whom it is about.
 
     Examples:
       fwl explain sample_data/penguins.csv --y bill_depth_mm \\
@@ -32,7 +33,7 @@ def explain(
     from fwl_cli.analyses.explain import assemble
 
     with progress_bar() as progress:
-        explained = assemble.explain(request, benchmark, progress)
+        explained = assemble.explain(request, benchmark, progress, id)
     if format == "json":
         emit(to_json(explained_document(explained)))
     elif format == "csv":

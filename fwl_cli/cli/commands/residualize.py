@@ -11,7 +11,7 @@ from fwl_cli.records.request import Request
 from fwl_cli.report.formats.escape import plain
 
 
-@takes_request(without=["show_controls", "test"], optional=["treat"])
+@takes_request(without=["show_controls", "test", "adjust"], optional=["treat"])
 def residualize(
     request: Request,
     output: Annotated[str, Option("PATH", "A .csv or .parquet file; - is standard output.", short="-o")] = "-",

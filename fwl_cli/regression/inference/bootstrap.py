@@ -29,7 +29,7 @@ def wild_bootstrap(
     """
     loadings = pick @ products.root
     loadings /= (norm := float(np.hypot.reduce(np.abs(loadings))))
-    runs = [(run.split(run.apply(run.each(loadings))), run.split(run.residuals[outcome])) for run in products.runs()]
+    runs = [(run.split(run.apply(run.each(loadings))), run.split(run.residuals(outcome))) for run in products.runs()]
     levers, residuals = (products.joined(each) for each in zip(*runs, strict=True))
     scores, shares = (each.blocks[0][:, : len(loadings)] @ loadings for each in (residuals, levers))
     # δ is counted in SEs without a small-sample factor, which would cancel.

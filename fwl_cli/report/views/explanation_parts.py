@@ -31,6 +31,7 @@ class Parts:
     fit: Fit
     term: str
     found: Explanation
+    id: str | None = None  # the column that names the rows
 
     def blocks(self) -> Iterator[Block]:
         estimate = self.fit.fwl[self.term]
@@ -48,6 +49,7 @@ class Parts:
             ("Why the SE is what it is", "se_factors", self._precision),
             ("How strong a missing control would have to be", "robustness_value", self._sensitivity),
             ("Which rows carry it", "influential_rows", self._influence),
+            *[("Which clusters carry it", "influential_clusters", self._clusters)] * bool(self.model.cluster),
             ("Whom it is about", "concentration", self._concentration),
         ):
             lines, *rest = [self._undefined(field)] if field in self.found.undefined else part()
@@ -147,10 +149,9 @@ class Parts:
     def _influence(self) -> Iterator[Block]:
         found, rows = self.found, self.found.influential_rows or ()
         yield [*(self._flips(found.flips) if found.flips else ()), *self._undefined("flips", "No search for sets")]
-        changes = aligned([_signed(self._change(row.change)) for row in rows])
-        after = aligned([self._change(row.change, self.fit.fwl[self.term].coef) for row in rows])
-        header = Row("without row", ["change" if found.influence_exact else "change (approx.)", "coef"])
-        yield Grid([header], [Row(f"{row.row}", cells) for row, *cells in zip(rows, changes, after, strict=True)])
+        names = [f"{row.row}" if row.id is None else f"{row.id} (row {row.row})" for row in rows]
+        changes = [row.change for row in rows]
+        yield self._changes(f"without {self.id or 'row'}", names, changes, exact=bool(found.influence_exact))
         notes = {
             f"{UNDEFINED}: without that row, the term cannot be estimated.": any(row.change is None for row in rows),
             "The changes and their order are approximate, and err on the small side: "
@@ -160,11 +161,26 @@ class Parts:
         }
         yield [Line(text) for text, applies in notes.items() if applies]
 
-    def _change(self, change: float | None, base: float = 0.0) -> str:
+    def _clusters(self) -> Iterator[Block]:
+        ways = self.found.influential_clusters or {}
+        lost = any(each.change is None for clusters in ways.values() for each in clusters)
+        note = f" {UNDEFINED}: without it, the term cannot be estimated." if lost else ""
+        yield [Line(f"Each change is that of a fit without the cluster.{note}")]
+        for name, clusters in ways.items():
+            yield self._changes(
+                f"without {name}", [each.level for each in clusters], [each.change for each in clusters]
+            )
+
+    def _changes(
+        self, title: str, names: Sequence[str], changes: Sequence[float | None], *, exact: bool = True
+    ) -> Grid:
         """In a large sample a row moves the estimate by far less than its SE, so it gets digits of its own."""
-        largest = max((abs(row.change or 0) for row in self.found.influential_rows or ()), default=0)
-        place = min(last_place([self.fit.fwl[self.term]]), math.floor(math.log10(largest)) - 1 if largest else 0)
-        return figure(None if change is None else base + change, place)
+        estimate, largest = self.fit.fwl[self.term], max((abs(change or 0) for change in changes), default=0)
+        place = min(last_place([estimate]), math.floor(math.log10(largest)) - 1 if largest else 0)
+        moves = aligned([_signed(figure(change, place)) for change in changes])
+        after = aligned([figure(None if change is None else estimate.coef + change, place) for change in changes])
+        header = Row(title, ["change" if exact else "change (approx.)", "coef"])
+        return Grid([header], [Row(name, cells) for name, *cells in zip(names, moves, after, strict=True)])
 
     def _flips(self, flips: Flips) -> Iterator[Line]:
         level = f"at the {percent(1 - self.model.level)} level"
@@ -181,8 +197,11 @@ class Parts:
                 yield Line(f"No set of up to {counted(flips.limit, 'row')} was found whose removal {effect}.")
 
     def _removed(self, removal: Removal) -> str:
-        rows = ", ".join(map(str, removal.rows))
-        named = f": row{'s' * (len(removal.rows) > 1)} {rows}" if len(removal.rows) <= _ROWS_NAMED else ""
+        if removal.ids and all(removal.ids):
+            rows = f"{self.id} {', '.join(map(str, removal.ids))}"
+        else:
+            rows = f"row{'s' * (len(removal.rows) > 1)} {', '.join(map(str, removal.rows))}"
+        named = f": {rows}" if len(removal.rows) <= _ROWS_NAMED else ""
         return f"{counted(removal.size, 'row')} ({proportion(removal.size / self.fit.n)}{named})"
 
     def _concentration(self) -> Iterator[Block]:

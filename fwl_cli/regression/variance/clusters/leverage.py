@@ -46,7 +46,7 @@ class ClusterLeverage:
         scores, shares, images = [], [], []
         for run in self.products.runs():
             vector, own = _lanczos(run, run.each(loadings), power)
-            scores.append(np.column_stack([run.dots(vector, residuals) for residuals in run.residuals]))
+            scores.append(np.column_stack([run.dots(vector, run.residuals(i)) for i in range(self.products.outcomes)]))
             shares.append(own)
             if power == UNBIASED:
                 images.append(run.split(run.apply(vector)))

@@ -87,7 +87,7 @@ class ClusterProducts:
         columns = orthonormal | y - y.cross(orthonormal) @ orthonormal
         self.system = basis.effects.system if basis.effects else None
         self.count, self.width, frame = len(sample.factors[cluster]), len(orthonormal), basis.frame
-        system = self.system
+        system, self.outcomes = self.system, len(y)
         groups = [system.eliminated, *([other] for other in system.others)] if system else []
         largest, self.depth = (groups[0][0], len(groups[0])) if groups else ((), 1)
         cells = _cells(sample, cluster, largest) if groups else np.zeros(0, int)
@@ -166,12 +166,10 @@ class Run:
         dense, cells = self.split(vector)
         return np.concatenate([(dense * factors[:, None]).ravel(), cells * factors[self.owners]])
 
-    @cached_property
-    def residuals(self) -> list[Floats]:
-        """U_g'e_g, for each outcome."""
-        gram = self.products.gram[self.clusters]
-        outcomes = range(self.products.width, gram.shape[2])
-        return [self._coordinates(gram[:, :, i], [sums[:, i] for sums in self.sums]) for i in outcomes]
+    def residuals(self, outcome: int) -> Floats:
+        """U_g'e_g."""
+        column = self.products.width + outcome
+        return self._coordinates(self.products.gram[self.clusters, :, column], [sums[:, column] for sums in self.sums])
 
     def apply(self, vector: Floats) -> Floats:
         """C times it."""

@@ -1,0 +1,114 @@
+"""The options for inference reach every command and format, or are refused."""
+
+import csv
+import io
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+
+MODEL = ("--y", "y", "--treat", "x", "--controls", "a")
+EVERYTHING = (
+    "--cluster",
+    "g",
+    "--se",
+    "cr2",
+    "--bootstrap",
+    "199",
+    "--seed",
+    "4",
+    "--adjust",
+    "holm",
+    "--test",
+    "x = a",
+)
+
+
+@pytest.fixture
+def data(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "data.csv"
+    d = {name: rng.normal(size=600) for name in ("a", "z1", "z2", "lat", "lon", "y2")}
+    d |= {"g": rng.integers(0, 40, 600), "t": rng.integers(0, 25, 600), "x": d["z1"] + d["z2"] + rng.normal(size=600)}
+    pl.DataFrame(d | {"y": -0.03 * d["x"] + rng.normal(size=600)}).write_csv(path)
+    return path
+
+
+def test_every_format_has_the_same_figures(fwl, data, tmp_path):
+    saved = fwl("fit", data, *MODEL, *EVERYTHING, "--format", "json")
+    fit, path = saved.fit, tmp_path / "saved.json"
+    drawn, contrast = fit["bootstrap"]["x"], fit["tests"]["x = a"]
+    (row,) = csv.DictReader(io.StringIO(fwl("fit", data, *MODEL, *EVERYTHING, "--format", "csv").out))
+    assert [float(row[name]) for name in ("bootstrap_ci_low", "test_se", "p_adjusted", "term_df")] == [
+        drawn["ci_low"],
+        contrast["se"],
+        fit["estimate"]["x"]["p_adjusted"],
+        fit["estimate"]["x"]["df"],
+    ]
+    path.write_text(saved.out)
+    runs = [fwl("fit", data, *MODEL, *EVERYTHING, "--format", name) for name in ("table", "markdown", "latex")]
+    runs += [fwl(command, data, *MODEL, *EVERYTHING) for command in ("plot", "explain")]
+    for run in (*runs, fwl("fit", data, *MODEL, *EVERYTHING, "--brief"), fwl("table", path)):
+        for text in ("CR2", "Holm", f"{drawn['p']:.3f}", f"{contrast['coef']:.4f}", f"{contrast['ci_high']:.4f}"):
+            assert text in run.out, run.out + run.err
+
+
+def test_keys_appear_only_with_their_option(fwl, data):
+    fit = fwl("fit", data, *MODEL, "--test", "x", "--format", "json").fit
+    assert not {"bootstrap", "overid", "p_adjusted"} & {*fit, *fit["estimate"]["x"]} and "se" not in fit["tests"]["x"]
+
+
+def test_what_rests_on_one_cluster_is_null_and_fails_a_check(fwl, data):
+    lone = (data, "--derive", "lone = z1 * (g = 3)", "--y", "y", "--treat", "lone", *EVERYTHING[:-1], "lone = 1")
+    fit = fwl("fit", *lone, "--format", "json").fit
+    assert (
+        fit["estimate"]["lone"]["p_adjusted"]
+        is fit["bootstrap"]["lone"]["p"]
+        is fit["tests"]["lone = 1"]["ci_low"]
+        is None
+    )
+    for name in ("p_adjusted", "bootstrap_p", "test_p"):
+        assert fwl("check", *lone, "--expect", f"{name} >= 0").code == 1
+
+
+def test_a_check_file_judges_them(fwl, data, tmp_path):
+    path = tmp_path / "fwl.toml"
+    start = f"file = '{data}'\n[[check]]\ny = 'y'\ntreat = 'x'\ncontrols = 'a'\n"
+    first = "cluster = 'g'\nbootstrap = 99\nadjust = 'bh'\ntest = 'x = a + 5'\n"
+    second = "[[check]]\ny = 'y'\ntreat = 'x'\ninstruments = ['z1', 'z2']\n"
+    second += "se = 'conley'\ncutoff = 20\ncoordinates = ['lat', 'lon']\n"
+    for bound, code in ((-4, 0), (-6, 1)):
+        expected = f"expect = ['test_ci_high < {bound}', 'bootstrap_ci_low < coef', 'p_adjusted = p']\n"
+        path.write_text(f"{start}name = 'one'\n{first}{expected}{second}name = 'two'\nexpect = 'overid_p > 0.001'\n")
+        run = fwl("check", "--config", path)
+        assert run.code == code, run.err
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--se conley --coordinates lat lon --cutoff 30", "--se dk --time t --lags 2", "--cluster g --se cr1"],
+)
+def test_residuals_give_the_same_se(fwl, data, tmp_path, options):
+    advice = fwl("residualize", data, *MODEL, *options.split(), "-o", tmp_path / "out.csv").err
+    again = fwl(*shlex.split(advice[advice.index("fwl fit") + 4 :]), "--format", "json").fit
+    full = fwl("fit", data, *MODEL, *options.split(), "--format", "json").fit
+    assert again["estimate"]["x_resid"] == pytest.approx(full["estimate"]["x"])
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("--se cr2", "Add --cluster"),
+        ("--bootstrap 99", "Add --cluster"),
+        ("--cluster g --bootstrap 0", "--bootstrap 9999"),
+        ("--cluster g --seed 1", "--seed applies to --bootstrap"),
+        ("--cluster g --se dk --time t --lags 1", "Leave one out"),
+        ("--se dk --time t", "--lags L"),
+        ("--se conley --coordinates lat --cutoff 5", "LAT LON"),
+        ("--se conley --coordinates lat lon --cutoff 0", "--cutoff 100"),
+        ("--cutoff 5", "Add --se conley"),
+    ],
+)
+def test_contradictions_are_refused(fwl, data, options, advice):
+    run = fwl("fit", data, *MODEL, *options.split())
+    assert run.code == 2 and advice in run.err
