@@ -48,7 +48,8 @@ class DifferenceInDifferences(Method):
             raise InputError(f"--horizon is {r.horizon}, but counts periods from adoption, which is 0.")
         if r.leads is not None and r.leads < 1:
             raise InputError(f"--leads is {r.leads}, but counts periods before adoption, from 1.")
-        horizon = EVERY_HORIZON if command == "plot" and r.horizon is None else r.horizon
+        is_event_study = command == "plot" and not r.steps and not r.optional
+        horizon = EVERY_HORIZON if is_event_study and r.horizon is None else r.horizon
         return replace(r, absorb=(r.panel, r.time, *r.absorb), cluster=r.cluster or (r.panel,), horizon=horizon)
 
     def model_for(self, model: Model, outcomes: Sequence[str]) -> Model:
@@ -85,6 +86,8 @@ class DifferenceInDifferences(Method):
                 estimate={term: estimates[term] for term in rows},
                 thin={**own.thin, **(placebo.thin if placebo else {})},
                 joint=own.first,
+                r2=None,  # Those of the two-way fit would pass for the answer's.
+                within_r2=None,
                 tests={**({LEADS: placebo.joint, **placebo.tests} if placebo else {}), **own.tests},
                 did=Imputation(rows, imputed.untreated_rows, len(adopted), len(np.unique(adopted)), own.vcov),
                 warnings=(*own.cautions, *cautions),

@@ -55,6 +55,11 @@ class Experiment(Method):
             )
         if model.absorb:  # An item of --steps or --optional.
             raise InputError(f"--method experiment absorbs nothing: {self.refused_options['absorb']}")
+        if of_controls := model.reference.keys() - model.treat[0]:
+            raise InputError(
+                f"--reference names the control '{min(of_controls)}', but --method experiment centres its controls, "
+                "so that no level is a reference. Leave it out."
+            )
         others = set(union(model.own_controls.values())).difference(model.own_controls.get(outcomes[0], ()))
         return replace(model, controls=tuple(term for term in model.controls if term_name(term) not in others))
 

@@ -37,11 +37,14 @@ def in_brief(result: Result) -> list[Block]:
         return []
     if model.items:
         return specifications(result, brief=True)
-    lines = [Line(text) for text in phrases.thin_lines(fits, tabled=True)]
+    own = view_of(model).brief(result)
+    lines = [Line(text) for text in phrases.thin_lines(fits, tabled=not own)]
     for fit in fits:
         place = f"{label}: " if (label := fit_label(result, fit)) else ""
         lines += [Line(place + test_line(model, fit, name)) for name in fit.tests]
     lines += () if all(fit.agree for fit in fits) else agreement(fits)
+    if own:
+        return [*own, *further_inference(model, fits), lines]
     if len(model.y) > 1 or model.by:
         return [estimates_by_fit(result), *further_inference(model, fits), lines]
     terms = list({**fits[0].estimate, **fits[0].ols})

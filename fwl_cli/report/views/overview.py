@@ -11,6 +11,7 @@ from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement, shared_work
 from fwl_cli.report.views.estimates import estimate_columns
 from fwl_cli.report.views.inference import contrast_figures, further_inference, overid_name
+from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label, value_text
 
 _MOST_TESTS = 3
@@ -43,6 +44,7 @@ def heading(result: Result) -> Iterator[Line]:
     failed = f", and {len(result.failures):,} not estimable" if result.failures else ""
     yield Line(
         phrases.joined(
+            view_of(model).name,
             counted(len(fits), "fit") + failed,
             phrases.weighting(model),
             phrases.errors(model, fits),

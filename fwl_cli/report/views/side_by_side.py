@@ -11,6 +11,7 @@ from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.inference import contrast_figures, legend, overid_name, term_cells, test_line
+from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import group_label
 
 _STARS = (0.10, 0.05, 0.01)
@@ -112,6 +113,8 @@ def _specification(columns: Sequence[Column], style: Style) -> Iterator[Row]:
     yield from _controls([fit for _, fit in columns], style)
     for name in dict.fromkeys(name for _, fit in columns for name in fit.absorbed):
         yield Row(f"{style.name(name)} effects", ["yes" if name in fit.absorbed else "no" for _, fit in columns])
+    if any(model.method != "ols" for model, _ in columns):
+        yield Row("Method", [view_of(model).name or ("2SLS" if model.instruments else "OLS") for model, _ in columns])
     if any(model.no_intercept for model, _ in columns):
         yield Row("Intercept", ["no" if model.no_intercept else "yes" for model, _ in columns])
     yield from row("Instruments", lambda model, _: names([term_name(term) for term in model.instruments]))

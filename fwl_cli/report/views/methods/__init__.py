@@ -26,6 +26,10 @@ class MethodView:
         """Many fits as one table, where the usual one would not do."""
         return None
 
+    def brief(self, result: Result) -> list[Block] | None:
+        """The same, for --brief."""
+        return None
+
 
 def view_of(model: Model) -> MethodView:
     if model.method == "ols":

@@ -37,36 +37,39 @@ class ExperimentView(MethodView):
         ]
 
     def overview(self, result: Result) -> list[Block]:
-        """For each arm, a row for each outcome or group."""
         model, fits = result.model, result.fits
-        terms = dict.fromkeys(term for fit in fits for term in fit.estimate)
-        entries = [(fit, term) for term in terms for fit in fits if term in fit.estimate]
-        placed = [(fit, term, last_place([fit.estimate[term]])) for fit, term in entries]
-        figures = estimate_columns(placed, model.level)
-        lifts = _lift_columns(entries, model.level)
-        interval = f"{percent(model.level)} interval"
-        effects = {
-            "effect": figures["coef"],
-            interval: figures[interval],
-            **{name: figures[name] for name in figures if name not in ("coef", "SE", "t", interval, "df", "usual p")},
-            "lift": lifts["lift"],
-            "its interval": lifts[interval],
-        }
-        rows: list[Row] = []
-        for i, ((fit, term), cells) in enumerate(zip(entries, zip(*effects.values(), strict=True), strict=True)):
-            if not i or term != entries[i - 1][1]:
-                rows.append(Row(term, tone="strong"))
-            rows.append(Row(fit_label(result, fit), cells))
-        title = ", ".join(["outcome"] * (len(model.y) > 1) + list(model.by)) or "fit"
-        notes = [*_notes(result), *phrases.thin_lines(fits)]
         return [
             list(heading(result)),
-            Grid([Row(title, list(effects), "strong")], rows),
-            _arms_by_fit(result, title),
-            list(map(Line, notes)),
-            *([details_by_fit(result) or []] if model.test else []),
+            _effects_by_fit(result),
+            _arms_by_fit(result),
+            list(map(Line, [*_notes(result), *phrases.thin_lines(fits)])),
+            (details_by_fit(result) or []) if model.test else [],
             [*agreement(fits), *shared_work(fits)],
         ]
+
+    def brief(self, result: Result) -> list[Block]:
+        return [_effects_by_fit(result)]
+
+
+def _effects_by_fit(result: Result) -> Grid:
+    """For each arm, a row for each outcome or group."""
+    model, fits = result.model, result.fits
+    terms = dict.fromkeys(term for fit in fits for term in fit.estimate)
+    entries = [(fit, term) for term in terms for fit in fits if term in fit.estimate]
+    figures = estimate_columns([(fit, term, last_place([fit.estimate[term]])) for fit, term in entries], model.level)
+    lifts, interval = _lift_columns(entries, model.level), f"{percent(model.level)} interval"
+    columns = {"effect": figures["coef"], interval: figures[interval], "p": figures["p"]}
+    columns |= {"lift": lifts["lift"], "its interval": lifts[interval]}
+    rows: list[Row] = []
+    for i, ((fit, term), cells) in enumerate(zip(entries, zip(*columns.values(), strict=True), strict=True)):
+        if (label := fit_label(result, fit)) and (not i or term != entries[i - 1][1]):
+            rows.append(Row(term, tone="strong"))
+        rows.append(Row(label or term, cells))
+    return Grid([Row(_title(result), list(columns), "strong")], rows)
+
+
+def _title(result: Result) -> str:
+    return ", ".join(["outcome"] * (len(result.model.y) > 1) + list(result.model.by)) or "term"
 
 
 def _readout(fit: Fit) -> Readout:
@@ -101,7 +104,7 @@ def _arms(fit: Fit) -> Grid:
     return term_grid(next(iter(fit.treatments)), levels, columns)
 
 
-def _arms_by_fit(result: Result, title: str) -> Grid:
+def _arms_by_fit(result: Result) -> Grid:
     """Each arm's mean, and its rows where those differ between the fits."""
     fits = result.fits
     levels = list(dict.fromkeys(level for fit in fits for level in _levels(fit)))
@@ -118,7 +121,7 @@ def _arms_by_fit(result: Result, title: str) -> Grid:
         columns["balance p"] = [p_value(test.p if (test := _readout(fit).balance) else None) for fit in fits]
     if result.model.split and not _share_rows(fits):
         columns["split p"] = [p_value(fit.split_p) for fit in fits]
-    return term_grid(title, [fit_label(result, fit) for fit in fits], columns)
+    return term_grid(_title(result), [fit_label(result, fit) for fit in fits], columns)
 
 
 def _sizes(fit: Fit) -> str:
