@@ -116,3 +116,83 @@ def test_a_missing_extra_names_the_install_command(fwl, monkeypatch, library, op
     monkeypatch.setitem(sys.modules, library, None)
     run = fwl(*MODEL, *options)
     assert run.code == 2 and library in run.err and "pip install 'fwl-cli[plot]'" in run.err
+
+
+_SAMPLES = Path(__file__).parents[2] / "sample_data"
+_BILLS = _SAMPLES / "penguins.csv", "--y", "bill_depth_mm", "--treat", "bill_length_mm", "--controls", "species"
+_STAGGERED = _SAMPLES / "adoption.csv", "--y", "y", "--cluster", "unit", "--derive"
+_EVENT = *_STAGGERED, "period = coalesce(year - adopted, -1)", "--treat", "period", "--categorical", "period"
+_EVENT += "--reference", "period=-1", "--absorb", "unit", "year"
+_IMPUTED = *_STAGGERED, "post = coalesce(year >= adopted, false)", "--treat", "post", "--method", "did"
+_IMPUTED += "--panel", "unit", "--time", "year"
+
+
+def words_of(svg):
+    return [element.text for element in ElementTree.parse(svg).iter("{http://www.w3.org/2000/svg}text")]
+
+
+def test_a_picture_takes_the_users_words_as_they_are(fwl, tmp_path):
+    out = tmp_path / "p.svg"
+    options = "--title", "Bills, in $ and $", "--xlabel", "Length <mm>", "--rename", "bill_depth_mm=Depth"
+    assert fwl("plot", *_BILLS, *options, "--no-footnote", "-o", out).code == 0
+    words = words_of(out)
+    assert words.count("Length <mm>") == 3 and {"Bills, in $ and $", "Depth", "Depth, residual"} <= set(words)
+    assert not any("bill_" in text or "rows" in text for text in words)
+    text = fwl("plot", *_BILLS, "--title", "", "--ylabel", "Depth", "--no-footnote").out
+    assert text.startswith("No controls") and "↑ Depth " in text and "rows" not in text
+
+
+def test_levels_and_their_column_are_renamed(fwl):
+    model = _SAMPLES / "penguins.csv", "--y", "body_mass_g", "--treat", "species"
+    text = fwl("plot", *model, "--rename", "species=Kind", "species=Gentoo=Big").out
+    assert "Big┤" in text and "body_mass_g on Kind" in text and "species" not in text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--rename", "bill=Bill"], "should be NAME=TEXT"),
+        (["--rename", "bill_depth_mm=mm", "bill_length_mm=mm"], "two things as 'mm'"),
+        (["--y", "body_mass_g", "--ylabel", "Size"], "different things"),
+        (["--title", "Two", "words"], "'words' is one argument too many"),
+    ],
+)
+def test_words_that_would_mislead_are_refused(fwl, options, message):
+    run = fwl("plot", *_BILLS, *options)
+    assert run.code == 2 and message in run.err
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        _EVENT,
+        (*_IMPUTED, "--horizon", "3", "--leads", "2"),
+        (*_BILLS, "--by", "island"),
+        (_SAMPLES / "penguins.csv", "--y", "body_mass_g", "--treat", "species", "bill_length_mm:sex"),
+        (_SAMPLES / "penguins.csv", "--y", "body_mass_g", "--treat", "species", "sex", "species:sex"),
+    ],
+    ids=["event study", "did", "groups", "slopes", "interaction"],
+)
+def test_a_saved_result_is_drawn_as_its_estimates(fwl, tmp_path, model):
+    fwl("fit", *model, "-o", tmp_path / "saved.json")
+    drawn = fwl("plot", tmp_path / "saved.json")
+    assert drawn.code == 0 and drawn.out == fwl("plot", *model, "--estimates").out
+
+
+def test_a_method_is_drawn_by_its_own_answer(fwl):
+    fit = fwl("fit", *_IMPUTED, "--horizon", "2", "--format", "json").fit
+    text = fwl("plot", *_IMPUTED, "--horizon", "2").out
+    assert abs(fit["estimate"]["post"]["coef"] - fit["fwl"]["post"]["coef"]) > 0.1
+    assert "periods since treatment" in text and f"on the treated: {fit['estimate']['post']['coef']:.3f}" in text
+
+
+def test_several_saved_results_share_a_chart(fwl, tmp_path):
+    pooled, within = tmp_path / "pooled.json", tmp_path / "within.json"
+    fwl("fit", *_BILLS[:-2], "-o", pooled)
+    fwl("fit", *_BILLS, "-o", within)
+    lines = fwl("plot", pooled, within, "--rename", "model=within=By species").out.splitlines()
+    first, second = (next(line for line in lines if f"{name}┤" in line) for name in ("pooled", "By species"))
+    assert first.index("●") < second.index("┊") < second.index("●")
+    assert "do not apply" in fwl("plot", pooled, "--se", "hc1").err
+    fwl("fit", *_BILLS, "--level", "0.9", "-o", within)
+    assert "90% and 95%" in fwl("plot", pooled, within).err

@@ -29,6 +29,7 @@ def panel(rows=600, seed=0):
     data["y2"] = 1e6 * (data["c"] + rng.normal(size=rows))
     data["w"], data["f"] = rng.uniform(0.2, 3, rows), rng.integers(1, 4, rows)
     data["p"], data["q"], data["r"] = ((data["kind"] == level) * 1.0 for level in "pqr")
+    data["post"] = (data["year"] >= 4 + data["unit"] % 8) * 1
     data["fixed"] = np.sin(data["unit"])
     data["rare"], data["lone"] = (data["unit"] % 15 == 0) * rng.normal(size=rows), (place == 3) * 1.0
     data["date"] = 2000.0 + data["year"]
@@ -142,6 +143,10 @@ def test_subsets_follow_from_one_fit(variance, model):
         ({"optional": ["a", "b"], "cluster": "shop", "se": "cr3"}, 4),
         ({"optional": ["a", "b"], "cluster": "shop", "bootstrap": 99}, 4),
         ({"optional": ["a", "absorb=shop"], "y": "f", "method": "poisson"}, 4),
+        ({"optional": ["a", "kind"], "method": "experiment", "treat": "arm"}, 4),
+        ({"optional": ["a", "b"], "method": "did", "treat": "post", "panel": "unit", "time": "year"}, 4),
+        ({"steps": ["a", "kind"], "method": "dml", "controls": "b"}, 3),
+        ({"optional": ["a", "b"], "se": "conley", "coordinates": ["c", "d"], "cutoff": 30}, 4),
         ({"optional": ["a", "b"], "show_controls": True}, 4),
         ({"steps": ["a,b", "kind", "absorb=unit,year"], "instruments": "z", "weights": "w"}, 4),
     ],

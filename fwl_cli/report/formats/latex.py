@@ -7,7 +7,7 @@ from fwl_cli.report.formats import escape
 from fwl_cli.report.layout import Block, Grid, Line, Row
 
 _ROWS_A_PAGE = 40  # A tabular cannot break across pages.
-_SIZES = ((78, r"\footnotesize\setlength{\tabcolsep}{3pt}"), (66, r"\small\setlength{\tabcolsep}{4pt}"))
+_SIZES = ((78, r"\footnotesize\setlength{\tabcolsep}{5pt}"), (66, r"\small\setlength{\tabcolsep}{5pt}"))
 _FIGURE = re.compile(r"(?<![^ (])(<?-?\d+(?:\.\d+)?)(?:e([+-]\d+))?(\**)(?![^ )])")
 
 

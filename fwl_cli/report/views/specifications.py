@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from statistics import fmean, median
 
@@ -14,6 +15,7 @@ from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement
 from fwl_cli.report.views.inference import legend
+from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import group_label, specification_label, subject_label
 from fwl_cli.report.views.side_by_side import Style, side_by_side
 
@@ -129,7 +131,9 @@ def _samples(result: Result) -> Iterator[str]:
     firsts = [own[0] for own in sets]
     failed = f", and {len(result.failures):,} not estimable" if result.failures else ""
     count = counted(len(result.fits), "specification" if len(sets) == 1 else "fit") + failed
-    yield phrases.joined(count, phrases.weighting(model), phrases.errors(model, firsts), phrases.extra_df(model))
+    yield phrases.joined(
+        count, view_of(model).name, phrases.weighting(model), phrases.errors(model, firsts), phrases.extra_df(model)
+    )
     for outcome in dict.fromkeys(fit.outcome for fit in firsts):
         own = [fit for fit in firsts if fit.outcome == outcome]
         rows = counted(sum(fit.n for fit in own), "row")
@@ -138,7 +142,7 @@ def _samples(result: Result) -> Iterator[str]:
     if model.optional:
         yield from phrases.dropped_terms(result.fits)
         for item in model.optional:
-            if len(item.controls) > item.name.count(",") + 1:
+            if len(item.controls) > 1 and all(fnmatchcase(name, item.name) for name in item.controls):
                 yield f"{item.name} is one item, of {len(item.controls):,} controls that enter together."
 
 
