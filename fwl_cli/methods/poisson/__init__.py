@@ -79,10 +79,10 @@ def _converged(model: Model, sample: Sample) -> Newton:
     """On the rows that are not separated."""
     counts = Counts(sample.outcomes[0], model.exposure, model.weight_column)
     newton = Newton(counts, model, *without_empty_levels(counts, model, sample))
-    if not newton.converges(PATIENCE):
-        if (sample := without_separated(counts, model, newton.sample)) is not newton.sample:
+    while not newton.converges(min(max(PATIENCE, 2 * newton.steps), MOST_STEPS)):
+        if (sample := without_separated(counts, model, newton.sample, newton.fall)) is not newton.sample:
             newton = Newton(counts, model, *without_empty_levels(counts, model, sample))
-        if not newton.converges(MOST_STEPS):
+        elif newton.steps >= MOST_STEPS:
             raise no_convergence(counts.outcome, newton.steps)
     return newton
 

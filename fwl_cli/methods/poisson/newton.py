@@ -32,6 +32,10 @@ def steps_model(model: Model, outcome: str) -> Model:
     return replace(model, y=(outcome,), weights=WEIGHT, freq_weights=None, se=None, cluster=())
 
 
+def index_of(solved: Solved) -> Index:
+    return partial(_predicted, solved.predictor())
+
+
 def with_columns(sample: Sample, compute: Callable[[Batch], Mapping[str, Floats]]) -> Sample:
     """`compute` gives the outcome and WEIGHT. The last step's columns are alive while the next one's are made."""
     changed = sample.changed(compute, copies=2)
@@ -50,6 +54,7 @@ class Newton:
     def __init__(self, counts: Counts, model: Model, sample: Sample, margins: Margins) -> None:
         self.counts, self.model, self.sample, self.margins = counts, model, sample, margins
         self.steps = 0
+        self.fall: Index = partial(_constant, 0.0)  # of each row's index, in the latest full step
         self._solved: Solved | None = None
         self._point: _Point | None = None
 
@@ -63,6 +68,7 @@ class Newton:
         self._point = None
         while self.steps < most_steps:
             target = self._step(old.sample)
+            self.fall = partial(_difference, old.index, target)
             new = self._at(target)
             gain = new.likelihood - old.likelihood  # half the weighted mean of the squared moves
             if abs(gain) <= SETTLED**2 + new.rounding and max(self._moves(old, target)) <= SETTLED:
@@ -100,7 +106,7 @@ class Newton:
             raise NotEstimableError(
                 f"The outcome '{self.counts.outcome}' is constant, or explained exactly without the treatment."
             )
-        return partial(_predicted, self._solved.predictor())
+        return index_of(self._solved)
 
     def _columns(self, index: Index) -> "partial[Mapping[str, Floats]]":
         return partial(_working, self.counts, self.margins.outcome / self.margins.weight, index)
@@ -179,6 +185,10 @@ def _constant(level: float, batch: Batch) -> Floats:
 def _predicted(predictor: Predictor, batch: Batch) -> Floats:
     values: Floats = predictor(batch)[0]
     return values
+
+
+def _difference(old: Index, new: Index, batch: Batch) -> Floats:
+    return old(batch) - new(batch)
 
 
 def _between(old: Index, new: Index, share: float, batch: Batch) -> Floats:

@@ -13,16 +13,16 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Mask, Sample, factor_of, label
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.methods.poisson.counts import Counts, Margins, margins_of
-from fwl_cli.methods.poisson.newton import WEIGHT, steps_model, with_columns
+from fwl_cli.methods.poisson.newton import WEIGHT, Index, index_of, steps_model, with_columns
 from fwl_cli.records.request import Model, Term, term_name
-from fwl_cli.regression.fitted import Predictor, Solved
+from fwl_cli.regression.fitted import Solved
 
 HEAVY = 1e6  # the weight of a row in which the combination is to be zero
 # Each of these is a share of the combination's largest value.
 VIOLATION = 1e-7  # what it may miss its conditions by
 CLEARLY_POSITIVE = 1e-3  # smaller values wait for the next search
 COLLAPSED = 1e-2  # what a step leaves of it, where there is none to find among the free rows
-MOST_COLLAPSES, MOST_STEPS = 4, 100
+MOST_COLLAPSES, MOST_STEPS = 3, 25
 
 Combination = Callable[[Batch], Floats]
 """Its largest value is 1."""
@@ -41,41 +41,45 @@ def without_empty_levels(counts: Counts, model: Model, sample: Sample) -> tuple[
         sample = sample.narrowed(partial(_in_levels, filled), "separated")
 
 
-def without_separated(counts: Counts, model: Model, sample: Sample) -> Sample:
-    """Drop the rows that the controls and effects separate. What is then still separated is the treatments' doing."""
+def without_separated(counts: Counts, model: Model, sample: Sample, fall: Index) -> Sample:
+    """Drop rows that the controls and effects separate, if any are found. Only the treatments' doing is an error.
+
+    `fall` is how far a Newton step lowered each row's index. It tends to a separating combination, if there is one.
+    """
+    combination = _search(counts, model, sample, partial(_rectified, counts, fall, 1.0, False))
+    if combination is None:
+        return sample
     untreated = replace(model, treat=())
-    while combination := _search(counts, model, sample):
+    by_controls = _search(counts, untreated, sample, combination) or _search(counts, untreated, sample)
+    if by_controls is None:
+        raise _treatment_separates(counts, model, sample, combination)
+    while by_controls is not None:
+        sample = sample.narrowed(partial(_is_zero, by_controls), "separated")
+        sample = without_empty_levels(counts, model, sample)[0]
         by_controls = _search(counts, untreated, sample)
-        if by_controls is None:
-            raise _treatment_separates(counts, model, sample, combination)
-        while by_controls is not None:
-            sample = sample.narrowed(partial(_is_zero, by_controls), "separated")
-            sample = without_empty_levels(counts, model, sample)[0]
-            by_controls = _search(counts, untreated, sample)
     return sample
 
 
-def _search(counts: Counts, model: Model, sample: Sample) -> Combination | None:
+def _search(counts: Counts, model: Model, sample: Sample, guess: Combination | None = None) -> Combination | None:
     """Regress a target on the regressors, and take the positive part of the fit for the next, until the two agree.
 
     A row whose target has fallen to zero is weighted as heavily as a positive outcome, which spares hundreds of
     steps. That can pin too many rows, so when the fit collapses, those that pull upwards start again from 1.
+    What it finds is checked. What it misses keeps Newton's method from settling, which then gives a better guess.
     """
     model = replace(steps_model(model, counts.outcome), show_controls=False)
-    target: Combination = partial(_at_zeros, counts)
-    collapses = 0
+    target, collapses, solved = guess or partial(_at_zeros, counts), 0, None
     for step in range(MOST_STEPS):
-        solved = Solved(model, with_columns(sample, partial(_columns, counts, target)))
+        solved = Solved(model, with_columns(sample, partial(_columns, counts, target)), solved)
         if not solved.outcomes:  # The regressors explain the target exactly.
-            return target if np.max(list(sample.source.map(partial(_largest, target), "separation"))) else None
-        predictor = solved.predictor()
-        del solved
-        top, violation = np.max(list(sample.source.map(partial(_extremes, counts, predictor), "separation")), axis=0)
+            return target if max(sample.source.map(partial(_largest, target), "separation")) > COLLAPSED else None
+        fit = index_of(solved)
+        top, violation = np.max(list(sample.source.map(partial(_extremes, counts, fit), "separation")), axis=0)
         collapses += top < COLLAPSED
-        # The first fit keeps its inner product with any separating combination, so it would reach 1 somewhere.
-        if (step == 0 and top < 0.99) or top <= 0 or collapses > MOST_COLLAPSES:
+        # A fit of ones keeps its inner product with any separating combination, so it would reach 1 somewhere.
+        if (step == 0 and not guess and top < 0.99) or top <= 0 or collapses > MOST_COLLAPSES:
             return None
-        target = partial(_rectified, counts, predictor, top, top < COLLAPSED)
+        target = partial(_rectified, counts, fit, top, top < COLLAPSED)
         if top >= COLLAPSED and violation <= VIOLATION * top:
             return target
     return None
@@ -108,8 +112,8 @@ def _at_zeros(counts: Counts, batch: Batch) -> Floats:
     return np.asarray(counts(batch) == 0, float)
 
 
-def _rectified(counts: Counts, predictor: Predictor, top: float, afresh: bool, batch: Batch) -> Floats:
-    values = np.maximum(predictor(batch)[0] / top, 0) * (counts(batch) == 0)
+def _rectified(counts: Counts, fit: Index, top: float, afresh: bool, batch: Batch) -> Floats:
+    values = np.maximum(fit(batch) / top, 0) * (counts(batch) == 0)
     return np.asarray(values > 0 if afresh else values, float)
 
 
@@ -118,8 +122,8 @@ def _columns(counts: Counts, target: Combination, batch: Batch) -> Mapping[str, 
     return {counts.outcome: values, WEIGHT: np.where(values > 0, 1.0, HEAVY)}
 
 
-def _extremes(counts: Counts, predictor: Predictor, batch: Batch) -> Floats:
-    values, zero = predictor(batch)[0], counts(batch) == 0
+def _extremes(counts: Counts, fit: Index, batch: Batch) -> Floats:
+    values, zero = fit(batch), counts(batch) == 0
     return np.array([values[zero].max(initial=0), np.where(zero, -values, np.abs(values)).max(initial=0)])
 
 
