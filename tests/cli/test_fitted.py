@@ -187,13 +187,44 @@ def test_a_control_that_is_zero_in_the_sample_predicts_no_other_value(fwl, tmp_p
     source = saved(tmp_path, {"y": [1, 3, 2, 5, None, None], "x": [1, 2, 3, 4, 5, 5], "c": [0.0] * 5 + [1e-12]})
     found = rows_of(fwl("residualize", source, "--y", "y", "--controls", "x", "c", "--fitted"))
     assert found["y_fitted"].to_list()[4:] == [pytest.approx(5.5), None]
+    assert "their part: c." in fwl("residualize", source, "--y", "y", "--controls", "x", "c", "--fitted").err
 
 
 def test_a_singleton_has_a_fitted_value_only_where_it_is_kept(fwl, tmp_path):
     source = saved(tmp_path, {"y": [1, 3, 2, 6, 7, None], "g": list("aabbcc")})
     for kept, last in (([], None), (["--keep-singletons"], 7)):
-        found = rows_of(fwl("residualize", source, "--y", "y", "--absorb", "g", "--fitted", *kept))
-        assert found["y_fitted"].to_list() == pytest.approx([2, 2, 4, 4, last, last])
+        run = fwl("residualize", source, "--y", "y", "--absorb", "g", "--fitted", *kept)
+        assert rows_of(run)["y_fitted"].to_list() == pytest.approx([2, 2, 4, 4, last, last])
+        assert ("--keep-singletons" in run.err) != bool(kept)
+
+
+def test_a_row_of_the_sample_is_fitted_although_rounding_blurs_a_dropped_control(fwl, tmp_path):
+    rng = np.random.default_rng(0)
+    a, b, y = rng.normal(size=(3, 5000))
+    a[0], b[0], y[1] = 1e3 / 3, 1e3 / 7, np.nan
+    single = {name: values.astype(np.float32) for name, values in {"a": a, "b": b, "c": a + b}.items()}
+    source = saved(tmp_path, single | {"y": y}, "in.parquet")
+    run = fwl("residualize", source, "--y", "y", "--controls", "a,b,c", "--fitted")
+    assert not rows_of(run)["y_fitted"].has_nulls() and "--extra-df 3" in run.err
+
+
+def test_a_cluster_writes_what_one_machine_does(fwl, tmp_path):
+    from distributed import LocalCluster
+
+    d = draw(7)
+    d["a"][np.flatnonzero(~d["inside"])[:3]] = -999
+    (folder := tmp_path / "parts").mkdir()
+    for part in range(3):
+        saved(folder, {name: values[part::3] for name, values in d.items()}, f"{part}.parquet")
+    model = ["residualize", folder, "--y", "y", "y2", "--controls", "a", "u", "--derive", "u = upper(k)", "--derived"]
+    model += ["--absorb", "worker", "firm", "--where", "inside", "--fitted", "--effects", tmp_path / "e.csv"]
+    here = fwl(*model)
+    effects = pl.read_csv(tmp_path / "e.csv")
+    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=1, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options) as cluster:
+        assert_frame_equal(rows_of(fwl(*model, "--scheduler", cluster.scheduler_address)), rows_of(here))
+    assert_frame_equal(pl.read_csv(tmp_path / "e.csv"), effects)
+    assert "share one sample" in here.err
 
 
 @pytest.mark.parametrize("cell", ["inf", "-999", "9999", "gone", "1,5", "12%", ""])
@@ -246,6 +277,7 @@ def test_derived_columns_keep_their_types(fwl, tmp_path):
     [
         "--fitted --y y2 --cluster firm",
         "--instruments z --fitted --se hc1",
+        "--se conley --coordinates e days --cutoff 50 --fitted",
         "--instruments z k --absorb worker --cluster worker --weights w",
         "--instruments z --derive 'z2 = 2 * z' --instruments z2",
         "--derive 'h = w / 2' --derive 'v = h + 1' --weights v --derived",
@@ -285,6 +317,8 @@ def test_levels_stay_text_and_apart(fwl, tmp_path):
         ("--absorb firm --effects -", "a file each"),
         ("--absorb firm --effects none/e.csv -o o.csv", "folder"),
         ("--absorb firm --effects e.csv --fitted --derive 'y_error = a'", "y_error"),
+        ("--absorb firm --effects ''", "empty"),
+        ("--absorb firm --method dml --treat x --fitted", "ols or poisson"),
         ("--derived", "no derived column"),
         ("--method poisson", "--fitted"),
     ],

@@ -303,6 +303,12 @@ def test_a_refusal_writes_nothing(fwl, data, options, code, reason):
     assert reason in run.err
 
 
+def test_a_warning_about_the_filter_needs_no_treatment(fwl, data):
+    for treat in ([], ["--treat", "x"]):
+        run = fwl("residualize", data, "--y", "y", *treat, "--where", "state <> 'nowhere'")
+        assert run.err.count("[unmatched_text]") == 1
+
+
 def test_a_name_that_is_taken_is_refused(fwl, data, tmp_path):
     fwl("residualize", data, *MODEL, "-o", once := tmp_path / "once.csv")
     again = fwl("residualize", once, *MODEL)

@@ -50,7 +50,7 @@ class FollowUp:
         self._positions = {name: written.index(name) for name in carried if name in written}
         self._computed = [name for name in self._positions if name not in table.columns]
         self._seen: dict[str, set[str]] = {}
-        self.levels = {*model.categorical, *union(model.cluster), model.panel}.intersection(carried)
+        self.levels = {*model.categorical, *union(model.cluster), model.panel or ""}.intersection(carried)
         """The columns whose values only have to stay apart. The others may be numbers."""
 
     def watch(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from fwl_cli.batch import Mask
+from fwl_cli.batch import Batch, Mask
 from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.spec.derived import PASSES, DerivedReader
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
@@ -46,6 +46,9 @@ def refused_values(pool: Pool) -> Iterator[Mapping[str, Mask]]:
     inputs = set().union(*roots.values()).difference(model.derive) if model.where else set()
     small = {name for name, summary in dataset.summaries.items() if summary.largest < LEAST_CODE}
     measured = inputs.intersection(reader.measured) - small
+    if pool.stream.resident and (held := measured.intersection(pool.view.numbers)):
+        # A look at the rows in memory mostly spares a read of the file.
+        measured -= held.intersection(*pool.stream.map(partial(_without_codes, held), "screening"))
     texts = inputs & {each.use.name for each in reader.stored.columns if each.typed.refused and not each.keeps_na}
     extremes = {name: Extremes() for name in measured}
     spelt = {name: (set[str](), set[str]()) for name in texts}
@@ -62,6 +65,10 @@ def refused_values(pool: Pool) -> Iterator[Mapping[str, Mask]]:
     if not codes and not odd:
         return repeat({}, len(dataset.sizes))
     return dataset.parts.workers.map(_Screen(reader, roots, codes, odd), dataset.parts.items)
+
+
+def _without_codes(names: Collection[str], batch: Batch) -> set[str]:
+    return {name for name in names if not find_extremes(pl.Series(batch.column(name)), None).codes}
 
 
 def _read(reader: DerivedReader, part: Any) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -20,6 +20,7 @@ from fwl_cli.analyses.residualize.model_columns import (
 from fwl_cli.analyses.residualize.refused_values import refused_values
 from fwl_cli.batch import Mask
 from fwl_cli.data.execution.stream import Threads
+from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.write.cells import Cells, beside, spread
 from fwl_cli.data.write.output import check_apart, check_destination, frame_format, write_frames
 from fwl_cli.errors import InputError, NotEstimableError
@@ -31,6 +32,7 @@ from fwl_cli.report.formats.escape import spreadsheet
 
 SUFFIX = "_resid"
 WRITER_BYTES, PASS_BYTES = 100 * 2**20, 40 * 2**20  # the latter for a second pass beside that of the residuals
+_IMPUTING = " To impute untreated outcomes, replace --panel and --time by --absorb, and --treat D by --where 'D = 0'."
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Written:
     rows_used: int | None  # None where no residuals were written
     rows_fitted: Mapping[str, int]  # by column
     levels: int  # in the table of effects
-    unidentified: int  # among them
+    notes: Sequence[str]
+    warnings: Sequence[str]  # beside those of the result's fits
     command: str | None = None  # without a treatment, only its options: which residual is the outcome is unknown
     obstacle: str | None = None  # why there is no command
 
@@ -102,7 +105,8 @@ def write_residuals(request: Request, wanted: Wanted, progress: Progress | None)
             linear.sample.rows if linear else None,
             {each.name: counts[each.name] for each in predicted[::2]},
             sum(len(each.levels) for each in fits.effects),
-            sum(int((~each.found.unique).sum()) for each in fits.effects),
+            list(_notes(pool, linear, wanted)) if linear else (),
+            list(_warnings(pool, fits)),
         )
         if not linear:
             return written
@@ -123,6 +127,34 @@ def _fit(run: Run, wanted: Wanted) -> _Fits:
         fits.linear = fitted if is_linear else None
         del outcome, fitted  # before the next one's working columns are made
     return fits
+
+
+def _notes(pool: Pool, fitted: Fitted, wanted: Wanted) -> Iterator[str]:
+    if not wanted.fitted and not wanted.effects:
+        return
+    if len(pool.outcome_sets()) > 1:
+        yield (
+            "The outcomes share one sample, so a row that lacks one is fitted for none. "
+            "To fit an outcome on all its own rows, as `fwl fit` does, give it alone."
+        )
+    if dropped := sorted(fitted.dropped_controls):
+        names = ", ".join(dropped[:5]) + (f" and {len(dropped) - 5:,} more" if len(dropped) > 5 else "")
+        yield f"Dropped, since the other controls and effects explain them and take up their part: {names}."
+    if count := fitted.sample.dropped.singleton:
+        yield (
+            f"{count:,} singleton{'s were' if count > 1 else ' was'} dropped, and such a level has no effect or fitted "
+            "value. --keep-singletons gives both, from that one row."
+        )
+
+
+def _warnings(pool: Pool, fits: _Fits) -> Iterator[str]:
+    if not pool.view.model.treat:  # Then there is no fit to carry them.
+        yield from (f"{caution.message} [{caution.code}]" for caution in pool.view.reader.cautions)
+    if count := sum(int((~each.found.unique).sum()) for each in fits.effects):
+        yield (
+            f"The data do not fix {count:,} of the effects, even within a connected set: other figures give the same "
+            "fitted values. They have identified = false."
+        )
 
 
 def _screened(
@@ -153,9 +185,8 @@ def _check_usage(request: Request, wanted: Wanted) -> None:
         )
     if request.method not in ("ols", "poisson") and (wanted.fitted or wanted.effects is not None):
         raise InputError(
-            f"{'--fitted' if wanted.fitted else '--effects'} takes --method ols or poisson, whose estimate is one "
-            "equation's coefficient. Leave --method out. For the outcomes that treated rows would have had without "
-            "treatment, also fit the others alone, with --where and no --treat."
+            f"{'--fitted' if wanted.fitted else '--effects'} takes --method ols or poisson, which fit one equation to "
+            f"the outcome. Leave --method out.{_IMPUTING * (request.method == 'did')}"
         )
     if wanted.effects is not None and not request.absorb:
         raise InputError("--effects writes the levels of --absorb, and there is none. Name the factor in --absorb.")

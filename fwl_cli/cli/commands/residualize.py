@@ -40,12 +40,10 @@ def residualize(
     with nullcontext() if "-" in (output, effects) and sys.stdout.isatty() else progress_bar() as progress:
         written = write_residuals(request, Wanted(output, only, fitted, derived, effects), progress)
     conclude(written.result)
-    if written.unidentified:
-        notify(
-            "warning",
-            f"The data do not fix {written.unidentified:,} of the effects, even within a connected set: other figures "
-            "give the same fitted values. They have identified = false.",
-        )
+    for note in written.notes:
+        notify("note", note)
+    for warning in written.warnings:
+        notify("warning", warning)
     if effects:
         tell(f"{written.levels:,} levels have effects.")
     for name, rows in written.rows_fitted.items():

@@ -44,6 +44,8 @@ def whole_file(path: str | Path, inputs: Iterable[str | Path] = ()) -> Iterator[
 
 def check_destination(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse a destination that is an input or cannot be written. Cheap, so call it before long work."""
+    if not str(path):
+        raise InputError("The name of an output file is empty. Give a path, or - for standard output.")
     descriptor = _descriptor(path)
     target = _status(path if descriptor is None else descriptor)
     if target and stat.S_ISDIR(target.st_mode):
