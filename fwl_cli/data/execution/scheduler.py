@@ -14,6 +14,7 @@ from fwl_cli.errors import InputError, missing_extra
 
 T = TypeVar("T")
 CONNECT_SECONDS = 3
+FETCH_SECONDS = 300  # for a finished task, whose worker may just have died
 WORKER_SECONDS = 20  # how long to wait while the cluster has no worker
 
 
@@ -36,11 +37,13 @@ class Cluster:
     def _result(self, task: Any) -> Any:
         from concurrent.futures import CancelledError
 
-        from distributed import KilledWorker
+        from distributed import KilledWorker, wait
 
         while True:
             try:
-                return task.result(timeout=1)
+                # Dask shares one transfer among fetches, so a fetch that is cut short would break the next.
+                wait([task], timeout=1)  # type: ignore[no-untyped-call]
+                return task.result(timeout=FETCH_SECONDS)
             except TimeoutError:
                 self.wait_for_a_worker()
             except (KilledWorker, CancelledError) as error:
