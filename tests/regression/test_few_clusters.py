@@ -1,5 +1,6 @@
 """CR2 against n × n matrices, the jackknife against refits, and the wild bootstrap against a refit of every draw."""
 
+from dataclasses import replace
 from itertools import product
 from unittest import mock
 
@@ -7,15 +8,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from fwl_cli import pipeline
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.regression.fitted import Fitted
 from fwl_cli.regression.inference import bootstrap
 from fwl_cli.regression.variance.clusters import products
-from tests.frames import fit, run
+from tests import frames
+from tests.frames import run
 from tests.oracle import Dense, assert_matches, dummies, orthonormal
 
 N = 360
 EFFECTS = ["", "g", "unit year", "worker", "worker g", "worker year unit", "unit g:year", "block year", "mover year"]
-SLOPES = []
+SLOPES = ["unit[t] year", "worker[t] year", "worker[t]", "worker g[t]", "unit year[t]"]
 
 
 def draw(seed, clusters=9):
@@ -65,6 +69,19 @@ def left_out(d, absorb, weights, terms=("x", "v")):
             for rows in dummies(d["g"]).T == 0
         ]
     )
+
+
+def fit(d, absorb="", **options):
+    """An effect such as unit[t] has a slope for each level."""
+    effects = [effect.rstrip("]").partition("[") for effect in absorb.split()]
+    slopes = {factor: (slope,) for factor, _, slope in effects if slope}
+    if not slopes:
+        return frames.fit(d, absorb=absorb, **options)
+    batch, held = options.pop("batch", N), options.pop("held", True)
+    options |= {"y": "y", "controls": "a b t", "absorb": [factor for factor, _, _ in effects]}
+    with frames.reading(d, batch, held), pipeline.open_run(frames.request_for("frame", **options)) as opened:
+        model = replace(opened.model, controls=opened.model.controls[:2], slopes=slopes)
+        return Fitted(model, next(opened.samples()).fitted.sample).estimate()[0]
 
 
 def options(absorb, **more):
