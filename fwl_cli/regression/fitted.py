@@ -19,7 +19,7 @@ from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.footprint import footprint, largest_footprint
 from fwl_cli.regression.inference.coefficients import Coefficients
 from fwl_cli.regression.inference.estimate import AGREEMENT, Estimator
-from fwl_cli.regression.inference.leave_out import changes_without_each
+from fwl_cli.regression.inference.leave_out import largest_changes
 from fwl_cli.regression.inference.linear import Inference, LinearEstimates, infer, terms_in_test
 from fwl_cli.regression.inference.shifts import shifts_by_control
 from fwl_cli.regression.ols import WithDummies
@@ -213,9 +213,13 @@ class Fitted(Solved):
         """What each control, or group that overlaps, adds to the raw coefficients: (terms, outcomes)."""
         return shifts_by_control(self._equations, self.raw.levers, self.full.errors) if self.raw else {}
 
-    def without_each(self, cluster: Term) -> Iterator[Floats]:
-        """For each term, the coefficient without each cluster less that with it, (clusters, outcomes); or NaN."""
-        return changes_without_each(self._comparison.solutions["fwl"], cluster, self._equations.design)
+    def without_each(self, cluster: Term, count: int) -> tuple[Ints, Floats]:
+        """The codes of some clusters, among them the `count` that move each coefficient most, and the changes.
+
+        A change is the coefficient without the cluster less that with it, or NaN: (terms, those clusters, outcomes).
+        """
+        solution = self._comparison.solutions["fwl"]
+        return largest_changes(solution, self._equations, cluster, count, has_leverage=self.has_exact_leverage)
 
     @cached_property
     def has_exact_leverage(self) -> bool:

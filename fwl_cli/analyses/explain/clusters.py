@@ -3,7 +3,7 @@
 import numpy as np
 
 from fwl_cli.analyses.explain.ranking import rounded
-from fwl_cli.batch import Floats, Levels, label
+from fwl_cli.batch import Floats, Ints, Levels, label
 from fwl_cli.errors import FwlError
 from fwl_cli.records.explanation import InfluentialCluster
 from fwl_cli.records.request import term_name
@@ -19,20 +19,21 @@ def influential_clusters(fitted: Fitted) -> dict[tuple[str, str], ByWay] | str:
     found: dict[tuple[str, str], ByWay] = {}
     for cluster in fitted.model.cluster:
         try:
-            for term, changes in zip(fitted.terms, fitted.without_each(cluster), strict=True):
-                for outcome, own in zip(fitted.outcomes, changes.T, strict=True):
-                    largest = _largest(own, fitted.sample.factors[cluster])
-                    found.setdefault((outcome, term), {})[term_name(cluster)] = largest
+            codes, changes = fitted.without_each(cluster, CLUSTERS_KEPT)
         except FwlError as error:
             return str(error)
+        for term, by_outcome in zip(fitted.terms, changes, strict=True):
+            for outcome, own in zip(fitted.outcomes, by_outcome.T, strict=True):
+                largest = _largest(codes, own, fitted.sample.factors[cluster])
+                found.setdefault((outcome, term), {})[term_name(cluster)] = largest
     return found
 
 
-def _largest(changes: Floats, levels: Levels) -> tuple[InfluentialCluster, ...]:
+def _largest(codes: Ints, changes: Floats, levels: Levels) -> tuple[InfluentialCluster, ...]:
     sizes = rounded(np.where(np.isnan(changes), np.inf, np.abs(changes)))
     return tuple(
         InfluentialCluster(
-            ":".join(map(label, levels.value(code))), None if np.isnan(changes[code]) else float(changes[code])
+            ":".join(map(label, levels.value(codes[i]))), None if np.isnan(changes[i]) else float(changes[i])
         )
-        for code in np.argsort(-sizes, kind="stable")[:CLUSTERS_KEPT].tolist()
+        for i in np.argsort(-sizes, kind="stable")[:CLUSTERS_KEPT].tolist()
     )

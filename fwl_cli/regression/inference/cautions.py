@@ -15,11 +15,7 @@ ROBUST_GAP = 0.1
 def sample_cautions(model: Model, sample: Sample, carriers: Collection[Carriers]) -> Iterator[Caution]:
     """`carriers` are those of the terms that few clusters or rows carry."""
     for cluster in model.cluster:
-        if (
-            model.se_type == "cluster"
-            and not model.bootstrap
-            and (effective := [each.effective for each in carriers if each.unit == cluster])
-        ):
+        if model.se_type == "cluster" and (effective := [each.effective for each in carriers if each.unit == cluster]):
             yield Caution(
                 "few_clusters",
                 f"The treatment's variation rests on about {min(effective):.1f} of the "

@@ -63,9 +63,13 @@ def judge_instruments(solutions: Mapping[str, Solution], fwl: Coefficients, leve
     return stages
 
 
-def _robust_set(probes: Solution, fwl: Coefficients, stage: Coefficients, critical: float) -> tuple[Interval, ...]:
+def _robust_set(
+    probes: Solution, fwl: Coefficients, stage: Coefficients, critical: float
+) -> tuple[Interval, ...] | None:
     """`probes` holds every outcome's residual e, then every outcome's e − step·x."""
     at_zero, at_step = (Coefficients(probes, place) for place in (fwl.outcome, len(probes.rss) // 2 + fwl.outcome))
+    if any(each.gave_way or not (each.vcov[0, 0] or each.exact) for each in (at_zero, at_step, stage)):
+        return None  # A variance that is not positive has been replaced, so the three no longer lie on one parabola.
     # The second probe's coefficient is −step times the first stage's.
     step = float((at_zero.coef[0] - at_step.coef[0]) / stage.coef[0])
     strength = float(stage.coef[0]), float(stage.vcov[0, 0])

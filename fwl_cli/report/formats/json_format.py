@@ -44,7 +44,7 @@ def model_document(model: Model) -> Document:
 
 def model_choices(model: Model) -> dict[str, set[str]]:
     """What each option holds, in no order, since order changes no coefficient."""
-    document = model_document(model) | {"se": model.se or "iid"}
+    document = model_document(model) | {"se": "iid" if model.se in (None, "cr1") else model.se}
     return {name: _items(value) for name, value in document.items() if name not in _ONLY_REPORTING}
 
 

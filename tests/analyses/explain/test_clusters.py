@@ -5,8 +5,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from fwl_cli.regression.inference import leave_out
 from fwl_cli.regression.variance.clusters import products
-from tests.analyses.explain.brute import only, simulated
+from tests.analyses.explain.brute import explain, only, simulated
 from tests.frames import fit
 
 
@@ -21,6 +22,23 @@ def test_each_change_is_that_of_a_refit(more):
             ((level, each.fwl["v"].coef - full) for level, each in refits.items()), key=lambda c: -abs(c[1])
         )
         assert [(each.level, pytest.approx(each.change)) for each in clusters] == changes[:5]
+
+
+@pytest.mark.parametrize("absorb", ["", "unit h", "g h", "h arm"])
+def test_ruling_clusters_out_changes_nothing(absorb):
+    d = simulated(3000) | {"unit": np.arange(3000) % 500}
+    d["x"] = d["x"] * np.where(d["unit"] == 9, 100, 1)
+    model = {"batch": 400, "treat": "x v", "controls": "a", "absorb": absorb, "cluster": "unit", "weights": "w"}
+    every = explain(d, **model).explanations[0]
+    with (
+        mock.patch.object(leave_out, "SCREENED", 0),
+        mock.patch.object(leave_out, "ClusterProducts", wraps=products.ClusterProducts) as spy,
+    ):
+        some = explain(d, **model).explanations[0]
+    assert len(spy.call_args.kwargs["only"]) < 50
+    for term, found in some.items():
+        expected = [(each.level, pytest.approx(each.change)) for each in every[term].influential_clusters["unit"]]
+        assert [(each.level, each.change) for each in found.influential_clusters["unit"]] == expected
 
 
 def test_a_cluster_that_the_term_needs_comes_first():

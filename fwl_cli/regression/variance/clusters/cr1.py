@@ -10,6 +10,8 @@ from fwl_cli.records.request import Term, term_name
 from fwl_cli.regression.variance.clusters.products import too_large
 from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
 
+MOST_SIGNS = 2 * 10**9  # the bootstrap's draws, times the clusters
+
 
 class Clustered(Variance):
     @property
@@ -34,7 +36,13 @@ class Clustered(Variance):
             raise InputError(
                 f"{option} takes one way of clustering. Use --cluster {first}, or --se cr1 alone for several."
             )
-        if needs_products and (limit := too_large(len(sample.factors[self.model.cluster[0]]), effects)):
+        count = len(sample.factors[self.model.cluster[0]])
+        if (self.model.bootstrap or 0) * count > MOST_SIGNS:
+            raise InputError(
+                f"With {count:,} clusters, --bootstrap is limited to {MOST_SIGNS // count:,} draws. "
+                "It is meant for few clusters: use --se cr1 alone."
+            )
+        if needs_products and (limit := too_large(count, effects)):
             raise InputError(f"{option} needs each cluster's exact leverage. {limit} Use --se cr1 alone.")
 
     def covariance(self, sandwich: Sandwich) -> Covariance:

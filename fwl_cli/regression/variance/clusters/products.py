@@ -7,23 +7,26 @@ and level. A vector has a coordinate for each dense column, for each independent
 for each level of that factor that the cluster meets.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations, pairwise
+from typing import TypeVar
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Ints, Sample
+from fwl_cli.batch import MISSING, Batch, Floats, Ints, Sample, Source
 from fwl_cli.keys import present
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term, term_name
-from fwl_cli.regression.design.blocks import Block, Dummies, Formula, cross
+from fwl_cli.regression.design.blocks import Block, Dummies, Formula, Frame, cross
 from fwl_cli.regression.design.pairs import Matrix, PairPlan, SparsePairs, as_dense
 from fwl_cli.regression.partial import leverage
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.cholesky import inverse_root
 
+T = TypeVar("T")
+CHOSEN: Term = ("",)  # as a factor: the clusters that were chosen. No column has this name.
 MOST_WORK = 2e10  # the clusters, times the square of the levels outside the largest factor
 RUN_CELLS = 2**20  # the numbers that a run of clusters works on at a time
 LOOP_CELLS = 2000  # products of a row's values that take as long as one turn of a Python loop
@@ -76,7 +79,15 @@ class Vectors:
 class ClusterProducts:
     """It takes two passes: one for the levels that each cluster meets, and one for the sums."""
 
-    def __init__(self, basis: Basis, cluster: Term, sample: Sample) -> None:
+    def __init__(self, basis: Basis, cluster: Term, sample: Sample, only: Ints | None = None) -> None:
+        """With `only`, the ascending codes of some clusters, it holds just those."""
+        source, frame = sample.source, basis.frame
+        name, self.count = term_name(cluster), len(sample.factors[cluster] if only is None else only)
+        if only is not None:
+            places = np.full(frame.size(cluster), MISSING, np.int32)
+            places[only] = np.arange(len(only))
+            source, cluster = _Some(source, partial(_renumbered, cluster, places)), CHOSEN
+            frame = replace(frame, sizes={**frame.sizes, CHOSEN: len(only)})
         regressors, y = (
             basis.columns([*basis.roles.controls, *basis.roles.treatments]),
             basis.columns(basis.roles.outcomes),
@@ -86,26 +97,26 @@ class ClusterProducts:
         orthonormal = self.root.T @ regressors
         columns = orthonormal | y - y.cross(orthonormal) @ orthonormal
         self.system = basis.effects.system if basis.effects else None
-        self.count, self.width, frame = len(sample.factors[cluster]), len(orthonormal), basis.frame
+        self.width = len(orthonormal)
         system, self.outcomes = self.system, len(y)
         groups = [system.eliminated, *([other] for other in system.others)] if system else []
         largest, self.depth = (groups[0][0], len(groups[0])) if groups else ((), 1)
-        cells = _cells(sample, cluster, largest) if groups else np.zeros(0, int)
+        cells = cells_of(source, frame, cluster, largest) if groups else np.zeros(0, int)
         # The largest factor's slopes lie beside it, as if they were further levels.
         self.largest = self.depth * (frame.size(largest) if groups else 1)
         self.owners, self.levels = np.divmod((self.depth * cells[:, None] + range(self.depth)).ravel(), self.largest)
-        self.nested = len(self.levels) <= self.largest
+        self.nested = only is None and len(self.levels) <= self.largest
         sizes = [self.count * frame.size(group[0]) if i else len(self.levels) for i, group in enumerate(groups)]
         needed = 8 * (1 + sample.memory.threads) * (len(columns) + 1) * (self.count * self.width + sum(sizes))
-        sample.memory.require(needed, f"The table of the sums within each cluster of '{term_name(cluster)}'")
-        names = f"levels in the clusters of '{term_name(cluster)}'"
+        sample.memory.require(needed, f"The table of the sums within each cluster of '{name}'")
+        names = f"levels in the clusters of '{name}'"
         pairs = [*combinations(range(len(groups)), 2), *[(0, 0)] * (self.depth > 1 and not self.nested)]
         plans = {
             (a, b): PairPlan((sizes[a], sizes[b]), False, names, sample.rows, sample.memory, needed) for a, b in pairs
         }
         homes = np.argsort(self.levels[:: self.depth]) if self.nested else None
         gather = _Gather(columns.formula(), self.width, cluster, groups, sizes, cells, homes, plans)
-        totals = frame.total(sample.source, gather, "clusters", 2 * len(columns))
+        totals = frame.total(source, gather, "clusters", 2 * len(columns))
         self.gram = np.empty((self.count, self.width, len(columns)))
         for i in range(self.width):
             self.gram[:, i, i:] = totals.pop(("gram", i)).table
@@ -234,10 +245,33 @@ def _block(matrix: Matrix, rows: slice, columns: slice) -> Matrix:
     return type(matrix)((matrix.data[entries], matrix.indices[entries] - columns.start, starts - starts[0]), shape)
 
 
-def _cells(sample: Sample, cluster: Term, factor: Term) -> Ints:
+@dataclass(frozen=True)
+class _Some:
+    """A source whose batches are narrowed first."""
+
+    source: Source
+    narrow: Callable[[Batch], Batch]
+
+    def map(self, function: Callable[[Batch], T], stage: str) -> Iterator[T]:
+        return self.source.map(partial(_in_turn, self.narrow, function), stage)
+
+    def first(self, function: Callable[[Batch], T]) -> T:
+        return next(self.map(function, "clusters"))
+
+
+def _in_turn(narrow: Callable[[Batch], Batch], function: Callable[[Batch], T], batch: Batch) -> T:
+    return function(narrow(batch))
+
+
+def _renumbered(cluster: Term, places: Ints, batch: Batch) -> Batch:
+    codes = places[batch.codes[cluster]]
+    return replace(batch, codes={**batch.codes, CHOSEN: codes}).only(codes != MISSING)
+
+
+def cells_of(source: Source, frame: Frame, cluster: Term, factor: Term) -> Ints:
     """The pairs of a cluster and a level that occur, each as one number, in order."""
     found: list[Ints] = []
-    for cells in sample.source.map(partial(_cells_of, cluster, factor, len(sample.factors[factor])), "clusters"):
+    for cells in source.map(partial(_cells_of, cluster, factor, frame.size(factor)), "clusters"):
         found.append(cells)
         if sum(map(len, found)) > 3 * len(found[0]):
             found = [present(np.concatenate(found))]
