@@ -42,7 +42,8 @@ class Cluster:
         while True:
             try:
                 # Dask shares one transfer among fetches, so a fetch that is cut short would break the next.
-                wait([task], timeout=1)  # type: ignore[no-untyped-call]
+                with self.client.as_current():
+                    wait([task], timeout=1)  # type: ignore[no-untyped-call]
                 return task.result(timeout=FETCH_SECONDS)
             except TimeoutError:
                 self.wait_for_a_worker()
