@@ -49,6 +49,8 @@ def without_timings(result):
     [
         {"controls": "a g", "absorb": "id t", "cluster": "id t", "where": ["z > -2"]},
         {"controls": "a g:z id", "se": "hc3", "derive": ["w = 1 + t / 2"], "weights": "w"},
+        {"optional": ["a", "z", "g"], "absorb": "t", "cluster": "id"},
+        {"optional": ["a", "z"], "se": "hc3"},
     ],
 )
 def test_a_cluster_gives_the_local_result(cluster, folder, options):

@@ -147,6 +147,7 @@ def test_subsets_follow_from_one_fit(variance, model):
         ({"optional": ["a", "b"], "method": "did", "treat": "post", "panel": "unit", "time": "year"}, 4),
         ({"steps": ["a", "kind"], "method": "dml", "controls": "b"}, 3),
         ({"optional": ["a", "b"], "se": "conley", "coordinates": ["c", "d"], "cutoff": 30}, 4),
+        ({"optional": ["a", "b"], "treat": "post", "absorb": "unit year"}, 4),  # staggered
         ({"optional": ["a", "b"], "show_controls": True}, 4),
         ({"steps": ["a,b", "kind", "absorb=unit,year"], "instruments": "z", "weights": "w"}, 4),
     ],
@@ -154,6 +155,19 @@ def test_subsets_follow_from_one_fit(variance, model):
 )
 def test_awkward_subsets_equal_their_own_fits(options, most_alone):
     assert compare(panel(), **options) <= most_alone
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_scales_offsets_and_near_collinearity_cost_no_digits(seed):
+    rng, data = np.random.default_rng(seed), panel(seed=seed)
+    gap, noise = 10 ** rng.uniform(-5, -1, 2)
+    data = data.with_columns(
+        b=(pl.col("a") + gap * pl.col("b")) * 10 ** rng.uniform(-8, 8),
+        c=pl.col("c") + 10 ** rng.uniform(0, 5),
+        y=(pl.col("x") + pl.col("d") + noise * pl.col("y")) * 10 ** rng.uniform(-3, 9),
+        w=pl.col("w") ** 4,
+    ).sample(fraction=1, shuffle=bool(seed % 2), seed=seed)
+    compare(data, optional=["a", "b", "c", "d"], weights="w", absorb="shop", **VARIANCES[2 * seed % 10])
 
 
 def test_the_rows_are_those_of_the_fullest_model():

@@ -110,8 +110,9 @@ def _chart_height(chart: Chart) -> float:
 def _page(picture: Picture, width: float, panels_height: float) -> Figure:
     room = (width - 2 * _MARGIN) * CHARACTERS_AN_INCH
     heading = wrapped(words.heading(picture), 1.05 * room, 5)
-    sentences = " ".join([*words.curve_notes(picture, MOST_COLUMNS), *words.notes(picture, shows_weights=True)])
-    notes = "\n".join(wrapped(text, 1.42 * room, 60) for text in (*words.samples(picture), sentences) if text)
+    sentences = " ".join(words.notes(picture, shows_weights=True))
+    paragraphs = [*words.samples(picture), *words.curve_notes(picture, MOST_COLUMNS), sentences]
+    notes = "\n".join(wrapped(text, 1.42 * room, 60) for text in paragraphs if text)
     top = 2 * _MARGIN * bool(heading) + _HEADING_LINE * len(heading.splitlines())
     bottom = 1.5 * _MARGIN * bool(notes) + _NOTE_LINE * len(notes.splitlines())
     height = top + panels_height + bottom

@@ -155,6 +155,8 @@ def notes(picture: Picture, *, shows_weights: bool) -> Iterator[str]:
         yield strengths
     if picture.curves:
         yield from specifications.test_ranges(result.fits)
+        if model.bootstrap or model.adjust:
+            yield f"Points are marked by their {specifications.tested(model)}; the intervals are the usual ones."
     for fit in () if picture.curves else result.fits:
         yield from _average(result, fit)
         place = f", {label}" if (label := fit_label(result, fit)) else ""
