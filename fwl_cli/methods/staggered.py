@@ -39,11 +39,14 @@ def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> S
     spans = {(unit, time): _Spans(sizes[unit]) for unit, time in pairs}
     negative, scale = 0.0, float(fitted.full.bread[0, 0])
     task = partial(_gather, list(dict.fromkeys(f for pair in pairs for f in pair)), bool(model.freq_weights), scale)
-    for blocks in fitted.map(task, [fitted.full.levers, fitted.columns(fitted.terms)], "weights"):
+    batches = fitted.map(task, [fitted.full.levers, fitted.columns(fitted.terms)], "weights")
+    for done, blocks in enumerate(batches, 1):
         for count, treated, codes in blocks:
             negative += count
             for (unit, time), span in spans.items():
                 span.add(codes[unit], codes[time], treated)
+        if done.bit_count() == 1 and not any(span.stays_on for span in spans.values()):
+            return records
     if not (found := [pair for pair, span in spans.items() if span.stays_on and span.is_staggered]):
         return records
     share = negative / arms["1"].n

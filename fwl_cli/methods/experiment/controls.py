@@ -47,6 +47,9 @@ class _Column:
 
     def __call__(self, batch: Batch, rows: slice) -> Floats:
         """Filled and centred."""
+        if self.level is not None and self.fill is None and not self.control.numbers:
+            dummy: Floats = (batch.codes[self.control.factor][rows] == self.level) - self.mean
+            return dummy
         values = self.control.values(batch, rows)
         if self.is_flag:
             return np.isnan(values) - self.mean
