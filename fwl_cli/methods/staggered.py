@@ -30,11 +30,10 @@ def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> S
     (name,), sizes = model.treat[0], {factor: len(sample.factors[factor]) for factor in model.absorb}
     # A time's codes are in its order. A unit's may be too, so the factor with fewer levels is tried first.
     times = sorted((factor for factor in sizes if len(factor) == 1), key=sizes.__getitem__)
-    pairs = [(unit, time) for time in times for unit in sizes if time[0] not in unit]
+    pairs: list[Pair] = [(unit, time) for time in times for unit in sizes if time[0] not in unit]
     if name in sample.categories and fitted.terms != [f"{name}=1"]:
         return records
-    glance = partial(_staying_on, name, pairs)
-    if not (pairs := list(sample.source.first(glance))):
+    if not (pairs := sample.source.first(partial(_staying_on, name, pairs))):
         return records
     spans = {(unit, time): _Spans(sizes[unit]) for unit, time in pairs}
     negative, scale = 0.0, float(fitted.full.bread[0, 0])

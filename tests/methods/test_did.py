@@ -99,6 +99,7 @@ def test_rows_that_cannot_be_imputed_are_counted():
     assert_matches(found, oracle, range(3))
     assert found.dropped_rows.unimputed == data["d"].sum() - oracle.imputed.sum() == 15 * 10 + 45 * 3
     assert (found.n, found.did.treated_units, found.did.cohorts) == (600 - 285, 30, 2)
+    assert "unimputed_rows" in [warning.code for warning in found.warnings]
 
 
 def test_effects_that_no_untreated_row_links_impute_nothing():

@@ -184,6 +184,15 @@ def test_the_split_starts_with_the_reference_and_a_control_is_that():
     assert list(fit(data, reference="arm=c").estimate) == ["arm=A", "arm=Control"]
 
 
+def test_a_group_without_the_control_arm_fails_until_a_reference_is_named():
+    data = trial()
+    data["arm"] = np.where((data["arm"] == "c") & (data["g"] != "p"), "control", np.where(data["arm"] == "a", "a", "b"))
+    options = {"treat": "arm", "method": "experiment", "by": "g"}
+    (failure,) = frames.run(data, **options).failures
+    assert failure.group == {"g": "p"} and "--reference arm=a" in failure.message
+    assert not frames.run(data, reference="arm=a", **options).failures
+
+
 def test_a_split_of_clusters_that_are_in_two_arms_is_refused():
     with pytest.raises(InputError, match="g = p is in more than one"):
         fit(trial(), cluster="g", split=[1, 1, 1])

@@ -73,7 +73,7 @@ class DifferenceInDifferences(Method):
         overall, *later = averages.names
         counts = imputed.rows(horizons) | {name: adoption.rows_before[lead] for name, lead in leads.items()}
         rows = {term: counts[term] for term in (overall, *leads, *later)}
-        adopted, cautions = adoption.first[imputed.treated_units], _cautions(model, adoption, horizons, leads)
+        adopted, cautions = adoption.first[imputed.treated_units], _cautions(model, adoption, imputed, horizons, leads)
 
         def record(fit: Fit | Failure) -> Fit | Failure:
             placebo = placebos.get(fit.outcome)
@@ -161,8 +161,13 @@ def _lead_dummies(leads: Mapping[str, int], batch: Batch) -> dict[str, Mask]:
     return {name: event == -lead for name, lead in leads.items()}
 
 
-def _cautions(model: Model, adoption: Adoption, horizons: list[int], leads: Mapping[str, int]) -> list[Caution]:
+def _cautions(
+    model: Model, adoption: Adoption, imputed: Imputed, horizons: list[int], leads: Mapping[str, int]
+) -> list[Caution]:
     found, cautions = {*horizons, *(-lead for lead in leads.values())}, []
+    if lost := imputed.sample.dropped.unimputed:
+        message = f"The effect leaves out {lost:,} of the treated rows, which no untreated rows can stand in for."
+        cautions.append(Caution("unimputed_rows", message))
     asked = range(-(model.leads or 0), 0 if model.horizon is None else model.horizon + 1)
     if empty := len(asked) - sum(event in asked for event in found):
         first = next(event for event in asked if event not in found)

@@ -72,7 +72,7 @@ class Experiment(Method):
         lin = replace(
             model,
             controls=(*((name,) for name in controls.names), *((arms.of.name, name) for name in controls.crossed)),
-            reference=default_reference(arms) | dict(model.reference),
+            reference=model.reference or default_reference(arms, sample),
         )
         fitted = Fitted(lin, controls.sample)
         readout = _Reader(fitted, arms, controls)

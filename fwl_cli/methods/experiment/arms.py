@@ -82,6 +82,15 @@ def _counts(of: Assignment, batch: Batch) -> tuple[Ints, Ints]:
     return np.bincount(arms, of.frequencies(batch), of.count).astype(np.int64), cells
 
 
-def default_reference(arms: Arms) -> dict[str, str]:
+def default_reference(arms: Arms, sample: Sample) -> dict[str, str]:
+    name = arms.of.name
     named = [level for level in arms.labels if level.casefold() == CONTROL]
-    return {arms.of.name: named[0]} if len(named) == 1 else {}
+    if not named and sample.group and arms.of.is_category:
+        # Against another arm, this group would answer another question than the rest of its table.
+        (values,) = sample.factors[(name,)].values
+        if any(label(values[i]).casefold() == CONTROL for i in range(len(values))):
+            other = shlex.quote(f"{name}={arms.labels[0]}")
+            raise NotEstimableError(
+                f"No row used is in the control arm. To compare the others, add --reference {other}."
+            )
+    return {name: named[0]} if len(named) == 1 else {}
