@@ -170,6 +170,10 @@ def test_scales_offsets_and_near_collinearity_cost_no_digits(seed):
     compare(data, optional=["a", "b", "c", "d"], weights="w", absorb="shop", **VARIANCES[2 * seed % 10])
 
 
+def test_leverage_is_corrected_over_many_rows():
+    assert compare(panel(2500), optional=["a", "b"], se="hc3", freq_weights="f", absorb="unit") == 1
+
+
 def test_the_rows_are_those_of_the_fullest_model():
     data = panel().with_columns(a=pl.when(pl.int_range(600) % 10 > 0).then("a"))
     data = data.with_columns(b=pl.when((pl.col("unit") > 0) | (pl.col("year") == 1)).then("b"))

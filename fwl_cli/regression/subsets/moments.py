@@ -23,6 +23,7 @@ from fwl_cli.regression.variance.sandwich import ROWS, Covariance, Sandwich, Siz
 from fwl_cli.regression.variance.scores import Scores
 
 CACHED_CELLS = 2**17
+SHORT_BLOCK = 1024  # rows, whose products stay in the cache while each subset meets them
 HELD_CELLS = 2**21
 LEAST_RUN = 8  # rows of one level that follow each other, from which summing the runs first is quicker
 LEAST_MEAT = 1e-6  # of the sums that cancel to form it; a smaller one has lost too many digits
@@ -104,8 +105,10 @@ class Moments(Variance):
             for rows in pieces(columns.shape[1], max(CACHED_CELLS // len(self.products), 512)):
                 products = self.products.of(columns[:, rows], None if weights is None else weights[rows])
                 totals += Totals({ROWS: cross(products, products)})
-        if self.needs_leverage:
-            totals["meat"] = np.concatenate(list(self._corrected(scores, columns)))
+        if scores.leverage is not None:
+            for rows in pieces(columns.shape[1], SHORT_BLOCK):
+                meat = self._corrected(_part(block, rows), columns[:, rows], scores.leverage[rows])
+                totals += Totals(meat=np.concatenate(list(meat)))
         return totals
 
     def _by_level(self, block: Block, columns: Floats, factor: Term) -> LevelSums:
@@ -115,15 +118,24 @@ class Moments(Variance):
             return dummies.cross(self.products.of(columns, weights))
         return LevelSums(dummies.codes[starts], dummies.size, self.products.of_runs(columns, weights, starts))
 
-    def _corrected(self, scores: Scores, columns: Floats) -> Iterator[Floats]:
+    def _corrected(self, block: Block, columns: Floats, fullest: Floats) -> Iterator[Floats]:
         """The meat of some lines at a time, (lines, outcomes, terms, terms)."""
-        assert self.lines and self.lacking is not None and scores.leverage is not None
+        assert self.lines and self.lacking is not None
         products, terms = self.products.of(columns, None), self.lines.rows.shape[1]
-        for some in pieces(len(self.lacking), max(2 * CACHED_CELLS // (terms * columns.shape[1]), 8)):
-            lines, leverage = self.lines[some], scores.leverage - self.lacking[some] @ products
-            x = (lines.regressors.reshape(-1, self.products.q) @ scores.x).reshape(len(leverage), terms, -1)
+        for some in pieces(len(self.lacking), max(CACHED_CELLS // 4 // (terms * SHORT_BLOCK), 4)):
+            lines, leverage = self.lines[some], fullest - self.lacking[some] @ products
+            x = (lines.regressors.reshape(-1, self.products.q) @ columns[: self.products.q]).reshape(
+                len(leverage), terms, -1
+            )
             errors = (self.products.errors(lines, outcome) @ columns for outcome in range(self.products.outcomes))
-            yield np.stack([self.inner.gather(_OwnScores(scores.block, x, e, leverage))["meat"] for e in errors], 1)
+            yield np.stack([self.inner.gather(_OwnScores(block, x, e, leverage))["meat"] for e in errors], 1)
+
+
+def _part(block: Block, rows: slice) -> Block:
+    start, stop, _ = rows.indices(block.values.shape[1])
+    weights = None if block.weights is None else block.weights[rows]
+    places = slice(block.rows.start + start, block.rows.start + stop)
+    return Block(block.frame, block.batch, places, block.values[:, rows], weights)
 
 
 class _OwnScores(Scores):
