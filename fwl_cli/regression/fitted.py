@@ -21,6 +21,7 @@ from fwl_cli.regression.inference.coefficients import Coefficients
 from fwl_cli.regression.inference.estimate import AGREEMENT, Estimator
 from fwl_cli.regression.inference.leave_out import largest_changes
 from fwl_cli.regression.inference.linear import Inference, LinearEstimates, infer, terms_in_test
+from fwl_cli.regression.inference.restrictions import read_test
 from fwl_cli.regression.inference.shifts import shifts_by_control
 from fwl_cli.regression.ols import WithDummies
 from fwl_cli.regression.partial import leverage
@@ -43,6 +44,7 @@ __all__ = [
     "Solved",
     "item_to_fix",
     "largest_footprint",
+    "read_test",
     "terms_in_test",
 ]
 

@@ -24,6 +24,10 @@ def curved(seed=0, n=2_000):
     return {"y": x + 1.5 * bend + rng.normal(size=n), "x": x, "a": a, "b": b, "kind": kind.astype(str), **extras}
 
 
+def figures(estimate):
+    return estimate.coef, estimate.se, estimate.df
+
+
 def fit(data, **options):
     return frames.fit(data, **{"method": "dml", "controls": "a b kind"} | options)
 
@@ -60,7 +64,7 @@ def test_r2_is_out_of_fold():
 def test_only_the_seed_changes_the_answer(found):
     with mock.patch.object(memory, "cores", return_value=1):
         again = fit(curved(), batch=333, held=False, seed=0)
-    assert vars(again.estimate["x"]) == pytest.approx(vars(found.estimate["x"]), rel=1e-9)
+    assert figures(again.estimate["x"]) == pytest.approx(figures(found.estimate["x"]), rel=1e-9)
     assert 0 < abs(fit(curved(), seed=1).estimate["x"].coef - found.estimate["x"].coef) < 0.05
 
 
@@ -82,7 +86,7 @@ def test_outcomes_and_groups_give_the_figures_of_single_fits():
     for each in fits:
         rows = (d["half"] == each.group["half"]) & (d["g"] > 5)
         alone = fit({name: values[rows] for name, values in d.items()}, y=each.outcome)
-        assert vars(each.estimate["x"]) == pytest.approx(vars(alone.estimate["x"]), rel=1e-7)
+        assert figures(each.estimate["x"]) == pytest.approx(figures(alone.estimate["x"]), rel=1e-7)
     assert len(fits) == 4
 
 
@@ -130,6 +134,15 @@ def test_plot_shows_the_raw_rows_and_the_cross_fitted_ones(fwl, file, found):
     slopes = dict(re.findall(r"(No controls|DML): slope ([\d.]+)", fwl("plot", file, *MODEL).out))
     expected = {"No controls": found.raw["x"].coef, "DML": found.estimate["x"].coef}
     assert {name: float(text) for name, text in slopes.items()} == pytest.approx(expected, abs=1e-3)
+
+
+def test_tests_are_of_the_cross_fitted_terms_alone(fwl, file, found):
+    test = fit(curved(), test=["x = 1"]).tests["x = 1"]
+    assert (test.coef + 1, test.se) == pytest.approx((found.estimate["x"].coef, found.estimate["x"].se))
+    table = fwl("fit", file, *MODEL, "--test", "x = 1").out
+    assert table.index("x = 1") < table.index("The linear fit")
+    with pytest.raises(InputError, match="no term 'a'"):
+        fit(curved(), test=["x = a"])
 
 
 def test_a_treatment_that_the_controls_determine_is_flagged():

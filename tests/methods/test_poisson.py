@@ -13,6 +13,10 @@ from fwl_cli.errors import NotEstimableError
 from tests import frames
 
 
+def figures(estimate):
+    return estimate.coef, estimate.se, estimate.df
+
+
 def fit(data, **options):
     return frames.fit(data, method="poisson", **options)
 
@@ -44,8 +48,19 @@ def dense(y, x, others=(), weights=1.0, exposure=1.0):
     return coef[0], mean, design @ bread[0] * weights * (y - mean), leverage, design.shape[1], bread[0, 0]
 
 
+def bell_mccaffrey(y, x, others, weights, mean, clusters):
+    scale = np.sqrt(weights * mean)
+    design = np.column_stack([x, orth(np.column_stack(others))]) * scale[:, None]
+    levers, errors, variance = np.linalg.pinv(design), scale * (y - mean) / mean, 0
+    for rows in dummies(clusters).T > 0:
+        values, vectors = np.linalg.eigh(np.eye(rows.sum()) - design[rows] @ levers[:, rows])
+        vectors, values = vectors[:, values > 1e-9], values[values > 1e-9]
+        variance += (levers[0, rows] @ vectors @ (vectors.T @ errors[rows] / np.sqrt(values))) ** 2
+    return variance
+
+
 @pytest.mark.parametrize("weights", [None, "w"])
-@pytest.mark.parametrize("se", [None, "iid", "hc0", "hc2", "hc3", "cluster", "nw"])
+@pytest.mark.parametrize("se", [None, "iid", "hc0", "hc2", "hc3", "cluster", "nw", "dk", "cr2"])
 def test_every_variance_matches_a_dense_fit(se, weights):
     d = shops()
     n, w, others = len(d["y"]), d.get(weights, 1.0), [d["c"], dummies(d["shop"]), dummies(d["week"])]
@@ -57,22 +72,27 @@ def test_every_variance_matches_a_dense_fit(se, weights):
         "hc2": np.sum(influence**2 / (1 - leverage)),
         "hc3": np.sum(influence**2 / (1 - leverage) ** 2),
         "cluster": np.sum(np.bincount(d["shop"], influence) ** 2) * 20 / 19 * (n - 1) / (n - k + 19),
+        "dk": np.sum(np.bincount(d["week"], influence) ** 2) * 6 / 5 * (n - 1) / (n - k),
+        "cr2": bell_mccaffrey(d["y"], d["x"], others, w, mean, d["week"]) if se == "cr2" else None,
         "nw": (influence @ influence + influence[1:] @ influence[:-1]) * n / (n - k),
     }[se]
-    options = {"cluster": {"cluster": "shop"}, "nw": {"se": "nw", "time": "t", "lags": 1}}.get(se, {"se": se})
+    more = {"nw": {"time": "t", "lags": 1}, "dk": {"time": "week", "lags": 0}, "cr2": {"cluster": "week"}}
+    options = {"cluster": "shop"} if se == "cluster" else {"se": se, **more.get(se, {})}
     found = fit(d, controls="c", absorb="shop week", exposure="days", weights=weights, batch=170, **options)
     assert found.estimate["x"].coef == pytest.approx(coef, rel=1e-10)
     assert found.estimate["x"].se == pytest.approx(variance**0.5, rel=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"se": "iid"}, {"se": "hc3"}, {"cluster": "week"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"se": "iid"}, {"se": "hc3"}, {"cluster": "week"}, {"cluster": "shop", "se": "cr2"}]
+)
 def test_frequencies_are_repeated_rows(options):
     d = shops(n=150)
     d["x"] = (d["x"] > 2).astype(int)  # Few rows carry it, so its degrees of freedom are tested too.
     options = {"controls": "c kind", **options}
     found, repeated = fit(d, freq_weights="f", **options), fit({k: v.repeat(d["f"]) for k, v in d.items()}, **options)
-    assert vars(found.estimate["x"]) == pytest.approx(vars(repeated.estimate["x"]), rel=1e-6)
-    assert vars(found.raw["x"]) == pytest.approx(vars(repeated.raw["x"]), rel=1e-6)
+    assert figures(found.estimate["x"]) == pytest.approx(figures(repeated.estimate["x"]), rel=1e-6)
+    assert figures(found.raw["x"]) == pytest.approx(figures(repeated.raw["x"]), rel=1e-6)
     assert (found.n, found.arms) == (repeated.n, repeated.arms)
 
 
@@ -95,7 +115,7 @@ def test_every_figure_is_of_the_users_outcome():
 def test_the_outcomes_unit_changes_nothing(scale):
     d, options = shops(), {"controls": "c", "absorb": "shop week"}
     scaled = fit(d | {"y": d["y"] * scale}, **options)
-    assert vars(scaled.estimate["x"]) == pytest.approx(vars(fit(d, **options).estimate["x"]), rel=1e-7)
+    assert figures(scaled.estimate["x"]) == pytest.approx(figures(fit(d, **options).estimate["x"]), rel=1e-7)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -174,7 +194,7 @@ def test_a_control_that_separates_goes_with_its_rows():
     kept = (closed == 0) & (d["shop"] != 3)
     clean = fit({k: v[kept] for k, v in d.items()}, controls="c", absorb="shop")
     assert found.dropped_rows.separated == np.sum(~kept)
-    assert vars(found.estimate["x"]) == pytest.approx(vars(clean.estimate["x"]), rel=1e-6)
+    assert figures(found.estimate["x"]) == pytest.approx(figures(clean.estimate["x"]), rel=1e-6)
     assert ["separates" in found.dropped_controls[term] for term in ("twice", "closed")] == [False, True]
 
 
@@ -202,7 +222,7 @@ def test_outcomes_groups_and_streaming_give_the_figures_of_single_fits():
     assert len(result.fits) == 6
     for found in result.fits:
         alone = fit({k: v[d["kind"] == found.group["kind"]] for k, v in d.items()}, y=found.outcome, **options)
-        assert vars(found.estimate["x"]) == pytest.approx(vars(alone.estimate["x"]), rel=1e-8)
+        assert figures(found.estimate["x"]) == pytest.approx(figures(alone.estimate["x"]), rel=1e-8)
         assert found.dropped_rows == alone.dropped_rows
 
 
@@ -226,7 +246,7 @@ def test_a_cluster_gives_the_local_figures(tmp_path):
         ).fits
     (here,) = frames.pipeline.run(frames.request_for(tmp_path, **options)).fits
     assert remote.dropped_rows.separated == here.dropped_rows.separated > 0
-    assert vars(remote.estimate["x"]) == pytest.approx(vars(here.estimate["x"]), rel=1e-10)
+    assert figures(remote.estimate["x"]) == pytest.approx(figures(here.estimate["x"]), rel=1e-10)
 
 
 @pytest.fixture
@@ -267,7 +287,15 @@ def test_an_errors_advice_works(fwl, file, options):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["explain"], ["residualize"], ["plot", "--bins", "9"], ["fit", "--instruments", "c"], ["fit", "--extra-df", "1"]],
+    [
+        ["explain"],
+        ["residualize"],
+        ["plot", "--bins", "9"],
+        ["fit", "--instruments", "c"],
+        ["fit", "--extra-df", "1"],
+        ["fit", "--cluster", "shop", "--se", "cr3"],
+        ["fit", "--cluster", "shop", "--bootstrap", "99"],
+    ],
 )
 def test_what_holds_only_for_a_line_is_refused(fwl, file, arguments):
     refused = fwl(arguments[0], file, "--y", "y", "--treat", "x", "--method", "poisson", *arguments[1:])

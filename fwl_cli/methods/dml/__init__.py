@@ -15,7 +15,7 @@ from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.methods import Answer, Command, Method
 from fwl_cli.records.request import Model, Request, term_name, union
 from fwl_cli.records.result import Caution, CrossFit, FirstStep, Fit
-from fwl_cli.regression.fitted import Fitted
+from fwl_cli.regression.fitted import Fitted, read_test
 
 MOST_R2 = 0.98
 LEAST_ROWS_PER_LEVEL = 10
@@ -41,7 +41,7 @@ class DoubleMachineLearning(Method):
     }
 
     def prepare(self, request: Request, command: Command) -> Request:
-        if str(request.se) in ("nw", "dk", "conley"):
+        if request.se in ("nw", "dk", "conley"):
             raise InputError(
                 f"--method dml does not take --se {request.se}: neighbouring rows would fall in different folds, and "
                 "predict each other's errors. Use --cluster with blocks of time or space, which the folds keep whole."
@@ -65,8 +65,8 @@ class DoubleMachineLearning(Method):
         records = linear.estimate()
         if not model.controls or not linear.outcomes:
             return Answer(records, linear)
-        if others := [term for fit in records if isinstance(fit, Fit) for term in _tested_controls(fit)]:
-            raise InputError(f"--test names the control '{others[0]}', which has no coefficient under --method dml.")
+        for test in model.test:
+            read_test(test, linear.terms)  # It refuses the controls, which have no coefficients here.
         from fwl_cli.methods.dml.first_steps import WEIGHT, cross_fit
 
         start = perf_counter()
@@ -92,10 +92,6 @@ def _refuse_unidentified(model: Model) -> None:
                 f"The controls determine the treatment '{term_name(term)}', so trees would leave nothing of it. "
                 f"Move '{term[0]}' to --treat, or use --method ols."
             )
-
-
-def _tested_controls(fit: Fit) -> list[str]:
-    return [term for test in fit.tests.values() for term in test.terms if term not in fit.fwl]
 
 
 def _joined(linear: Fit, answer: Fit, steps: CrossFit, seconds: float) -> Fit:

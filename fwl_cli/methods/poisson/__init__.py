@@ -36,7 +36,7 @@ class Poisson(Method):
     without_scatter = "its coefficient is no slope of the outcome itself"
 
     def prepare(self, request: Request, command: Command) -> Request:
-        if str(request.se) == "cr3":
+        if request.se == "cr3":
             raise InputError(f"--method poisson does not take --se cr3: a jackknife from sums {_LINEAR_ONLY} Use cr2.")
         return super().prepare(request, command)
 

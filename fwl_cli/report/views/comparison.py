@@ -38,7 +38,10 @@ def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Bloc
     timings = _timings(model, fit, with_totals="time" not in grid.header[0].cells)
     view = view_of(model)
     blocks: list[Block] = [list(_heading(model, fit)), *view.answer(model, fit)]
-    blocks += [[Line(view.compared)] if view.compared else [], grid, thin, *further_inference(model, [fit])]
+    compared: list[Block] = [[Line(view.compared)] if view.compared else [], grid]
+    inference: list[Block] = [thin, *further_inference(model, [fit])]
+    # Cross-fitted inference belongs with its answer, and not under the linear fit.
+    blocks += [*inference, list(_tests(model, fit)), *compared] if fit.dml else [*compared, *inference]
     blocks += [[*findings, timings, *shared]]
     if fit.absorbed:
         blocks.append(_effects(fit))
@@ -137,6 +140,11 @@ def _findings(model: Model, fit: Fit) -> Iterator[Line]:
     is_moderated = any(len(term) > 1 and set(term) & set(treated) for term in model.treat + model.controls)
     which = f" of {phrases.listed(flipped)}" if len(fit.fwl) > 1 else ""
     yield from agreement([fit], f" The controls reverse the sign{which}." if flipped and not is_moderated else "")
+    if not fit.dml:
+        yield from _tests(model, fit)
+
+
+def _tests(model: Model, fit: Fit) -> Iterator[Line]:
     if len(fit.fwl) > 1:
         yield Line(f"Joint test of the {len(fit.fwl):,} terms: {phrases.wald(fit.joint, fit.df)}")
     yield from (Line(test_line(model, fit, name)) for name in fit.tests if not fit.did)  # Those are with the answer.
