@@ -16,7 +16,7 @@ def specifications_of(model: Model) -> list[Specification]:
 
 
 def count_of(model: Model) -> int:
-    return len(model.steps) + 2 ** len(model.optional)
+    return len(model.steps) + (1 << len(model.optional))
 
 
 def subsets_of(names: Sequence[str]) -> list[Specification]:
