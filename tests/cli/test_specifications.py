@@ -104,6 +104,12 @@ def test_significance_follows_the_adjusted_p_value(fwl, data):
     assert shares == [f"{count / 4:.0%}" for count in counts["p_adjusted"]]
 
 
+def test_shown_controls_are_summarised_too(fwl, model):
+    options = *model, "--optional", "a", "b", "--show-controls"
+    found = sorted(fit["ols"]["b"]["coef"] for fit in fwl("fit", *options, "--format", "json").json["fits"][2:])
+    assert [*map(float, row(fwl("fit", *options).out, "y on b")[:3:2])] == pytest.approx(found, abs=1e-3)
+
+
 def test_check_judges_every_specification(fwl, model):
     assert fwl("check", *model, "--controls", "a", "--optional", "b", "c", "--expect", "coef < 0").code == 0
     failed = fwl("check", *model, "--optional", "a", "b", "--expect", "coef < 0")

@@ -36,7 +36,7 @@ def picture_of(models: Models) -> Picture:
     if (count := len(by_subject(result))) <= MOST_CURVES:
         return Picture(result, (), (), tuple(curves_of(result)))
     if result.model.steps:
-        return drawable(Picture(result, (), _charts(_as_groups("specification", [("", result)]))))
+        return drawable(Picture(result, (), _charts(_as_groups("added", [("", result)]))))
     raise InputError(
         f"These subsets need {count:,} curves, one for each outcome, group and term; the limit is {MOST_CURVES}. "
         "Name fewer outcomes or treatments, narrow the groups with --where, or draw from `fwl fit --format csv`."

@@ -20,7 +20,8 @@ def ticks_across(axis: Axis, room: int, most: int, longest: int = 24) -> dict[fl
         if axis.names:
             found = {place: shortened(name, longest) for place, name in found.items()}
         gap = min((b - a for a, b in pairwise(found)), default=math.inf) / (axis.high - axis.low) * room
-        if gap > max(map(len, found.values()), default=0):
+        # A minus sign is wider than a digit.
+        if gap > max((len(name) + 0.6 * name.startswith("-") for name in found.values()), default=0):
             break
         if len(thinner := ticks(axis, fewer)) < 2:
             return {place: found[place] for place in (min(found), max(found))}

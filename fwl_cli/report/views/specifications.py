@@ -62,8 +62,8 @@ def _less(added: Specification, place: int) -> Specification:
 def _is_significant(model: Model, fit: Fit, term: str) -> bool:
     """By the adjusted p-value and the bootstrap's, where they were asked for."""
     asked = [fit.estimate[term].p_adjusted] if model.adjust else []
-    asked += [fit.bootstrap[term].p] if fit.bootstrap else []
-    return all(p is not None and p < 1 - model.level for p in asked or [fit.estimate[term].p])
+    asked += [fit.bootstrap[term].p] if model.bootstrap and fit.bootstrap else []
+    return all(p is not None and p < 1 - model.level for p in asked or [phrases.answer(fit, term).p])
 
 
 def tested(model: Model) -> str:
@@ -72,11 +72,11 @@ def tested(model: Model) -> str:
     return f"{' and '.join(kinds)} p < {1 - model.level:.3g}".strip()
 
 
-def by_subject(result: Result) -> dict[tuple[str, str, str], list[Fit]]:
-    """The fits that estimate each term, by outcome, group and term."""
+def by_subject(result: Result, *, controls: bool = False) -> dict[tuple[str, str, str], list[Fit]]:
+    """The fits that estimate each term of the answer, or each control that is shown, by outcome, group and term."""
     found: defaultdict[tuple[str, str, str], list[Fit]] = defaultdict(list)
     for fit in result.fits:
-        for term in fit.estimate:
+        for term in [term for term in fit.ols if term not in fit.fwl] if controls else fit.estimate:
             found[fit.outcome, group_label(fit.group), term].append(fit)
     return found
 
@@ -84,7 +84,7 @@ def by_subject(result: Result) -> dict[tuple[str, str, str], list[Fit]]:
 def spread_of(model: Model, fits: Sequence[Fit], term: str) -> Spread:
     subject = subject_label(fits[0], term, specified=False)
     significant = {fit.specification or () for fit in fits if _is_significant(model, fit, term)}
-    return Spread(subject, {fit.specification or (): fit.estimate[term] for fit in fits}, significant)
+    return Spread(subject, {fit.specification or (): phrases.answer(fit, term) for fit in fits}, significant)
 
 
 def specifications(result: Result, *, brief: bool = False) -> list[Block]:
@@ -151,11 +151,15 @@ def _subsets(result: Result, *, brief: bool) -> Iterator[Block]:
     spreads = [spread_of(model, fits, term) for (*_, term), fits in by_subject(result).items()]
     if brief or len(spreads) > _MOST_IN_FULL:
         yield _one_row_each(model, spreads)
-        return
-    for spread in spreads:
-        yield _landmarks(model, spread)
-        yield list(map(Line, _findings(model, spread)))
-        yield _items(model, spread)
+    else:
+        for spread in spreads:
+            yield _landmarks(model, spread)
+            yield list(map(Line, _findings(model, spread)))
+            yield _items(model, spread)
+    if model.show_controls:
+        usual, shown = replace(model, adjust=None, bootstrap=None), by_subject(result, controls=True)
+        yield [Line("The controls, over the specifications that have them:")]
+        yield _one_row_each(usual, [spread_of(usual, fits, term) for (*_, term), fits in shown.items()])
 
 
 def _landmarks(model: Model, spread: Spread) -> Grid:
