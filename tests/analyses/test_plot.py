@@ -77,7 +77,7 @@ def test_points_are_the_rows_and_their_residuals(weighted, batch):
         assert_points(scatter, *columns)
         assert_line(scatter, *columns, weights)
     (fit,) = run(data, batch, held=False, **options).fits
-    assert (found.raw.slope.estimate, found.residual.slope.estimate) == (fit.raw["x"], fit.fwl["x"])
+    assert (found.raw.slope.estimate, found.residual.slope.estimate) == (fit.raw["x"], fit.estimate["x"])
     if weighted:
         marks = found.raw.marks
         np.testing.assert_allclose(marks.weights[np.argsort(marks.x)], weights[np.argsort(data["x"])] / weights.mean())
