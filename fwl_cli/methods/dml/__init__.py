@@ -19,7 +19,7 @@ from fwl_cli.regression.fitted import Fitted, read_test
 
 MOST_R2 = 0.98
 LEAST_ROWS_PER_LEVEL = 10
-LIBRARY_BYTES, BYTES_PER_ROW, BYTES_PER_CONTROL, BYTES_PER_TARGET = 150 * 2**20, 350, 36, 64
+LIBRARY_BYTES, BYTES_PER_ROW, BYTES_PER_CONTROL, BYTES_PER_TARGET = 80 * 2**20, 350, 36, 64
 _ABSORB = "trees cannot be fitted within levels. If each has many rows, name it in --controls and --categorical."
 _OF_THE_LINEAR_FIT = ("raw", "ols", "fwl", "agree", "difference", "shared_partialling", "orthogonality")
 _OF_THE_DATA = ("treatments", "outcome_mean", "arms")

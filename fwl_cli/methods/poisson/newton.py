@@ -37,8 +37,8 @@ def index_of(solved: Solved) -> Index:
 
 
 def with_columns(sample: Sample, compute: Callable[[Batch], Mapping[str, Floats]]) -> Sample:
-    """`compute` gives the outcome and WEIGHT. The last step's columns are alive while the next one's are made."""
-    changed = sample.changed(compute, copies=2)
+    """`compute` gives the outcome and WEIGHT. Two steps are alive at once, in each of two fits."""
+    changed = sample.changed(compute, copies=4)
     return replace(changed, coarse=sample.coarse.difference(sample.outcomes), weights=(1.0, 1.0))
 
 

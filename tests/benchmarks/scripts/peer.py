@@ -23,11 +23,27 @@ def formula_fit(library, frame, model):
 
 
 def double_ml(frame, model):
+    """With the learner of fwl_cli/methods/dml/trees.py, and the numbers of trees at which it stops on this file."""
     from doubleml import DoubleMLData, DoubleMLPLR
     from lightgbm import LGBMRegressor
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.linear_model import LinearRegression
+
+    class LineThenTrees(RegressorMixin, BaseEstimator):
+        def __init__(self, trees):
+            self.trees = trees
+
+        def fit(self, x, y):
+            options = {"num_leaves": 6, "learning_rate": 0.2, "linear_tree": True, "linear_lambda": 1, "verbose": -1}
+            self.line_ = LinearRegression().fit(x, y)
+            self.rest_ = LGBMRegressor(n_estimators=self.trees, **options).fit(x, y - self.line_.predict(x))
+            return self
+
+        def predict(self, x):
+            return self.line_.predict(x) + self.rest_.predict(x)
 
     data = DoubleMLData.from_arrays(*(frame[model[role]].to_numpy() for role in ("numbers", "y", "treat")))
-    return DoubleMLPLR(data, LGBMRegressor(verbose=-1), LGBMRegressor(verbose=-1), n_folds=5).fit().coef
+    return DoubleMLPLR(data, LineThenTrees(200), LineThenTrees(140), n_folds=5).fit().coef
 
 
 def dense_recipe(frame, model):
