@@ -93,8 +93,8 @@ def _tasks(equations: Equations, size: Size, independent: bool) -> dict[str, Tas
         every = every_term(equations)
         tasks["ols"] = replace(tasks["ols"], names=every.names, rows=every.rows, offset=every.offset, carried=True)
     if model.method == "experiment":  # Lift needs the covariance of the arms and the constant.
-        every, own = every_term(equations), slice(len(names) + 1)
-        constant = Terms(every.names[own], every.rows[own], every.offset[own])
+        every, count = every_term(equations), len(names) + 1
+        constant = Terms(every.names[:count], every.rows[:count], every.offset[:count])
         tasks["constant"] = combined(constant, fwl, carried=False)
     for test, terms in tests_of(equations) if model.test else ():
         if isinstance(terms, Terms):

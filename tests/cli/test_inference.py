@@ -2,11 +2,16 @@
 
 import csv
 import io
+import pickle
 import shlex
 
+import cloudpickle
 import numpy as np
 import polars as pl
 import pytest
+
+from fwl_cli.data.execution.stream import Threads
+from fwl_cli.regression.inference import leave_out
 
 MODEL = ("--y", "y", "--treat", "x", "--controls", "a")
 EVERYTHING = (
@@ -51,6 +56,37 @@ def test_every_format_has_the_same_figures(fwl, data, tmp_path):
     for run in (*runs, fwl("fit", data, *MODEL, *EVERYTHING, "--brief"), fwl("table", path)):
         for text in ("CR2", "Holm", f"{drawn['p']:.3f}", f"{contrast['coef']:.4f}", f"{contrast['ci_high']:.4f}"):
             assert text in run.out, run.out + run.err
+
+
+@pytest.mark.parametrize(
+    "options", [(*EVERYTHING, "--absorb", "t", "u"), ("--se", "conley", "--coordinates", "lat", "lon", "--cutoff", "9")]
+)
+def test_the_passes_travel_to_workers(fwl, data, monkeypatch, options):
+    def remote(self, function, items):
+        packed = cloudpickle.dumps(function)
+        return (pickle.loads(pickle.dumps(pickle.loads(packed)(item))) for item in items)
+
+    command = (
+        "explain",
+        data,
+        *MODEL,
+        "--derive",
+        "u = floor(z1)",
+        "--by",
+        "half",
+        "--derive",
+        "half = y2 > 0",
+        *options,
+        "--format",
+        "csv",
+    )
+    local = fwl(*command)
+    monkeypatch.setattr(Threads, "map", remote)
+    monkeypatch.setattr(Threads, "remote", True)
+    monkeypatch.setattr(leave_out, "SCREENED", 0)
+    assert local.code == 0 and [row[:80] for row in fwl(*command).out.splitlines()] == [
+        row[:80] for row in local.out.splitlines()
+    ]
 
 
 def test_keys_appear_only_with_their_option(fwl, data):

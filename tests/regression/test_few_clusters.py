@@ -148,6 +148,20 @@ def test_a_cluster_of_nearly_all_the_leverage(size):
     assert_matches(fit(d, **model | {"se": "cr3"}), dense, changes.T @ changes * 29 / 30, 1e-6)
 
 
+@pytest.mark.parametrize("orders", [4, 8])
+def test_redundant_effects_under_very_uneven_weights(orders):
+    d = draw(1, 30) | {"w": 10 ** np.random.default_rng(0).uniform(0, orders, N)}
+    dense = Dense(d["y"], np.column_stack([d["x"], d["v"]]), spanned(d, "unit g:year"), d["w"])
+    changes = left_out(d, "unit g:year", d["w"]) - dense.coef
+    assert_matches(fit(d, **options("unit g:year", weights="w", se="cr3")), dense, changes.T @ changes * 29 / 30, 1e-6)
+
+
+def test_an_exact_fit_with_a_coefficient_of_zero():
+    d = draw(1)
+    found = fit(d | {"y": 2 * d["x"] + d["a"]}, **options("", se="cr2", bootstrap=99, test=["x = a"]))
+    assert (found.estimate["v"].se, found.bootstrap["x"].p, found.tests["x = a"].coef) == (0, None, pytest.approx(1))
+
+
 def test_one_treated_cluster():
     d = draw(4, 30)
     d["x"] = 1.0 * (d["g"] == 7) * (d["year"] > 1)

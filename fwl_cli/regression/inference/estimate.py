@@ -57,7 +57,9 @@ class Estimator:
         estimates = fwl.estimates(model.level)
         full = Coefficients(self.solutions["ols"], outcome)
         ols = full.estimates(model.level)
-        difference = _difference(ols, estimates)
+        # An exact fit has no SE against which to measure a coefficient of zero.
+        sizes = np.sqrt(fwl.unscaled * self.losses.variation[column]).tolist()
+        difference = difference_of(ols, estimates, dict(zip(fwl.names, sizes, strict=True)) if fwl.exact else None)
         if not fwl.exact and (vanished := [term for term, estimate in estimates.items() if not estimate.se]):
             raise NotEstimableError(equations.variance.undefined(vanished[0]))
         _require_agreement(difference)
@@ -199,9 +201,12 @@ def _positive(found: Coefficients, level: float) -> dict[str, Estimate]:
     return {term: estimate for term, estimate in found.estimates(level).items() if estimate.se or found.exact}
 
 
-def _difference(ols: Mapping[str, Estimate], fwl: Mapping[str, Estimate]) -> float:
+def difference_of(
+    ols: Mapping[str, Estimate], fwl: Mapping[str, Estimate], sizes: Mapping[str, float] | None = None
+) -> float:
     gaps: Sequence[float] = [
-        max(abs(ols[term].coef - own.coef), abs(ols[term].se - own.se)) / (max(abs(own.coef), own.se) or 1)
+        max(abs(ols[term].coef - own.coef), abs(ols[term].se - own.se))
+        / (max(abs(own.coef), own.se, sizes[term] if sizes else 0) or 1)
         for term, own in fwl.items()
     ]
     return max(gaps)

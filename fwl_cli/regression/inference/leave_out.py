@@ -28,7 +28,8 @@ def largest_changes(
     solution: Solution, equations: Equations, cluster: Term, count: int, *, has_leverage: bool
 ) -> tuple[Ints, Floats]:
     """As `Fitted.without_each`."""
-    sample, codes = equations.sample, np.arange(len(equations.sample.factors[cluster]))
+    sample = equations.sample
+    codes: Ints = np.arange(len(sample.factors[cluster]))
     if screened := has_leverage and len(codes) >= max(SCREENED, count):
         codes = _candidates(solution, equations, cluster, count)
     if limit := too_large(len(codes), effect_levels(equations.design)):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fwl_cli.batch import Floats, Sample, label
+from fwl_cli.batch import Floats, Sample
 from fwl_cli.records.request import Model, Term
 from fwl_cli.records.result import Caution, Estimate, Thin, WaldTest
 from fwl_cli.regression.inference.cautions import sample_cautions
 from fwl_cli.regression.inference.coefficients import Coefficients
 from fwl_cli.regression.inference.restrictions import Restrictions, read_test
 from fwl_cli.regression.residuals import Solution
-from fwl_cli.regression.variance.carriers import ENOUGH, LEAST, Carriers
+from fwl_cli.regression.variance.carriers import ENOUGH, LEAST, Carriers, level_name
 from fwl_cli.regression.variance.sandwich import Covariance
 
 GAVE_WAY = Caution("multiway_not_positive", "The largest one-way variance stands in for a multi-way one below zero.")
@@ -89,6 +89,5 @@ def infer(linear: LinearEstimates, outcome: str, tests: Sequence[str], model: Mo
 def _carriers(shares: ByCluster, term: int, model: Model, sample: Sample) -> Carriers | None:
     own = {unit: shares[unit][:, term] / shares[unit][:, term].sum() for unit in model.cluster}
     effective, unit = min((1 / float(s @ s), unit) for unit, s in own.items())
-    values = zip(unit, sample.factors[unit].value(int(own[unit].argmax())), strict=True)
-    rests_on = ", ".join(f"{name} = {label(value)}" for name, value in values) if effective < LEAST else None
+    rests_on = level_name(sample, unit, int(own[unit].argmax())) if effective < LEAST else None
     return Carriers(effective, unit, rests_on) if effective < ENOUGH else None

@@ -11,7 +11,7 @@ from fwl_cli.records.request import term_name
 from fwl_cli.records.result import Caution, Fit, FwlEstimate
 from fwl_cli.regression.inference.cautions import fit_cautions, sample_cautions
 from fwl_cli.regression.inference.coefficients import Coefficients
-from fwl_cli.regression.inference.estimate import _difference as difference_of
+from fwl_cli.regression.inference.estimate import difference_of
 from fwl_cli.regression.subsets.family import Family
 
 AGREEMENT = 1e-9  # a subset on which the methods differ by more is fitted alone

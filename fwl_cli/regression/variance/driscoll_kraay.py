@@ -1,24 +1,16 @@
 """Driscoll and Kraay's (1998) variance: Newey and West's, of the scores summed within each period."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fwl_cli.batch import Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.keys import distinct, present
 from fwl_cli.level_sums import LevelSums
-from fwl_cli.records.request import Term
-from fwl_cli.regression.variance.newey_west import bartlett_meat
-from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance
+from fwl_cli.regression.variance.newey_west import ByPeriod, bartlett_meat
+from fwl_cli.regression.variance.sandwich import Covariance, Sandwich
 
 
-class DriscollKraay(Variance):
-    @property
-    def scored(self) -> Sequence[Term]:
-        return (self.model.periods,)
-
-    def cells(self, sizes: Mapping[Term, int], scores: int) -> int:
-        return (2 * scores + 4) * sizes[self.model.periods]
-
+class DriscollKraay(ByPeriod):
     def refuse(self, sample: Sample, effects: Sequence[int]) -> None:
         if len(present(sample.factors[self.model.periods].positions[-1])) < 2:
             raise NotEstimableError(

@@ -12,7 +12,9 @@ from fwl_cli.regression.variance.carriers import level_name
 from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
 
 
-class NeweyWest(Variance):
+class ByPeriod(Variance):
+    """It sums the scores within each period, and within each panel if there is one."""
+
     @property
     def scored(self) -> Sequence[Term]:
         return (self.model.periods,)
@@ -20,6 +22,8 @@ class NeweyWest(Variance):
     def cells(self, sizes: Mapping[Term, int], scores: int) -> int:
         return (2 * scores + 4) * sizes[self.model.periods]
 
+
+class NeweyWest(ByPeriod):
     def refuse(self, sample: Sample, effects: Sequence[int]) -> None:
         periods = self.model.periods
         if len(levels := sample.factors[periods]) == sample.rows:

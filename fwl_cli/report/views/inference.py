@@ -38,7 +38,7 @@ def legend(model: Model, fits: Sequence[Fit]) -> Iterator[str]:
     if model.se_type == "cr2" and model.df == "effective":
         yield "With CR2, a term's p and interval use its own Satterthwaite df."
     if model.adjust:
-        family = "of its specification" if model.items else "of this run"
+        family = "of its specification" if any(fit.specification is not None for fit in fits) else "of this run"
         yield f"The {_RULES[model.adjust]} p allows for all the outcomes, groups and terms {family}."
     yield from dict.fromkeys(_draws(model, fit) for fit in fits if fit.bootstrap)
     found = [each for fit in fits for each in (fit.bootstrap or {}).values() if each.p is not None]

@@ -8,7 +8,7 @@ from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.records.request import Term, term_name
 from fwl_cli.regression.variance.clusters.products import too_large
-from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
+from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich, Sandwich, Variance, outer_products
 
 MOST_SIGNS = 2 * 10**9  # the bootstrap's draws, times the clusters
 
@@ -55,3 +55,19 @@ class Clustered(Variance):
         vcov = np.sum([sign * each[factor] for sign, factor in self.model.cluster_crossings], axis=0)
         correction = small_sample * least / (least - 1)
         return Covariance(vcov * correction, least - 1, one_way if one_way[1:] else (), correction)
+
+
+class LeverageCorrected(Clustered):
+    """What CR2 and CR3 share: their scores come from each cluster's cross-products, not from the residuals' pass."""
+
+    takes_a_pass = True
+
+    @property
+    def scored(self) -> Sequence[Term]:
+        return ()
+
+    def covariances(self, sandwiches: Sequence[FittedSandwich]) -> list[Covariance]:
+        return list(map(self.corrected, sandwiches))
+
+    def corrected(self, sandwich: FittedSandwich) -> Covariance:
+        raise NotImplementedError

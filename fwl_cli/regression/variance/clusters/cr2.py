@@ -1,26 +1,14 @@
 """Bell and McCaffrey's (2002) clustered variance, CR2, with each term's Satterthwaite degrees of freedom."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from fwl_cli.records.request import Term
-from fwl_cli.regression.variance.clusters.cr1 import Clustered
+from fwl_cli.regression.variance.clusters.cr1 import LeverageCorrected
 from fwl_cli.regression.variance.clusters.leverage import UNBIASED
 from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich
 
 
-class BellMcCaffrey(Clustered):
-    takes_a_pass = True
-
-    @property
-    def scored(self) -> Sequence[Term]:
-        return ()
-
-    def covariances(self, sandwiches: Sequence[FittedSandwich]) -> list[Covariance]:
-        return list(map(self._covariance, sandwiches))
-
-    def _covariance(self, sandwich: FittedSandwich) -> Covariance:
+class BellMcCaffrey(LeverageCorrected):
+    def corrected(self, sandwich: FittedSandwich) -> Covariance:
         leverage = sandwich.by_cluster(self.model.cluster[0])
         scores = np.array([leverage.corrected(pick, UNBIASED).scores for pick in sandwich.picks]).transpose(2, 0, 1)
         terms = sandwich.rows @ sandwich.picks if self.model.df == "effective" else ()

@@ -1,28 +1,16 @@
 """The cluster jackknife, CR3: (G − 1)/G times the squares of what leaving out each cluster does to the estimate."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.records.request import Term
 from fwl_cli.regression.variance.carriers import level_name
-from fwl_cli.regression.variance.clusters.cr1 import Clustered
+from fwl_cli.regression.variance.clusters.cr1 import LeverageCorrected
 from fwl_cli.regression.variance.clusters.leverage import LEFT_OUT
 from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich
 
 
-class Jackknife(Clustered):
-    takes_a_pass = True
-
-    @property
-    def scored(self) -> Sequence[Term]:
-        return ()
-
-    def covariances(self, sandwiches: Sequence[FittedSandwich]) -> list[Covariance]:
-        return list(map(self._covariance, sandwiches))
-
-    def _covariance(self, sandwich: FittedSandwich) -> Covariance:
+class Jackknife(LeverageCorrected):
+    def corrected(self, sandwich: FittedSandwich) -> Covariance:
         (cluster,) = self.model.cluster
         leverage = sandwich.by_cluster(cluster)
         for name, pick in zip(sandwich.names, sandwich.rows @ sandwich.picks, strict=True):

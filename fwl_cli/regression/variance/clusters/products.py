@@ -28,6 +28,7 @@ from fwl_cli.regression.partial.cholesky import inverse_root
 T = TypeVar("T")
 CHOSEN: Term = ("",)  # as a factor: the clusters that were chosen. No column has this name.
 MOST_WORK = 2e10  # the clusters, times the square of the levels outside the largest factor
+NOISE = 1e12  # by which the squares of some levels' effects may cancel, before what is left is rounding error
 RUN_CELLS = 2**20  # the numbers that a run of clusters works on at a time
 LOOP_CELLS = 2000  # products of a row's values that take as long as one turn of a Python loop
 
@@ -99,6 +100,8 @@ class ClusterProducts:
         self.system = basis.effects.system if basis.effects else None
         self.width = len(orthonormal)
         system, self.outcomes = self.system, len(y)
+        root = system.root if system and system.size else np.zeros((0, 0))
+        self.level_root = root[:, system.weights @ np.square(root) < NOISE] if system else root
         groups = [system.eliminated, *([other] for other in system.others)] if system else []
         largest, self.depth = (groups[0][0], len(groups[0])) if groups else ((), 1)
         cells = cells_of(source, frame, cluster, largest) if groups else np.zeros(0, int)
@@ -148,7 +151,7 @@ class Run:
         self.products, self.clusters, self.count = products, slice(start, stop), stop - start
         system, cells = products.system, slice(*np.searchsorted(products.owners, [start, stop]).tolist())
         self.owners, self.levels = products.owners[cells] - start, products.levels[cells]
-        self.root = system.root if system and system.size else np.zeros((0, 0))
+        self.root = products.level_root
         self.places = system.places if system else []
         self.inverse = system.inverse[self.levels // products.depth, 0] if system else np.zeros(0)
         self.width = products.width + self.root.shape[1]
