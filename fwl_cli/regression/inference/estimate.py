@@ -7,8 +7,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from fwl_cli.batch import Sample
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.records.request import term_name
+from fwl_cli.records.request import Model, term_name
 from fwl_cli.records.result import Absorbed, Bootstrap, Caution, Estimate, Failure, Fit, FwlEstimate, WaldTest
 from fwl_cli.regression.comparison import Comparison
 from fwl_cli.regression.equations import Equations
@@ -91,10 +92,8 @@ class Estimator:
             clusters={term_name(cluster): len(sample.factors[cluster]) for cluster in model.cluster},
             raw=_positive(Coefficients(raw, outcome), model.level) if raw else {},
             ols=_positive(full, model.level) if model.se == "conley" else ols,
-            fwl=self._with_steps(fwl, estimates),
-            vcov={
-                a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)
-            },
+            fwl=with_steps(model, fwl, estimates, self._inflation),
+            vcov=named_vcov(fwl),
             joint=fwl.wald(range(len(fwl.names))),
             tests={test: self._test(fwl, test, terms) for test, terms in self._tests},
             first_stage=judge_instruments(self.solutions, fwl, model.level) if model.instruments else None,
@@ -116,21 +115,6 @@ class Estimator:
         )
         warnings = tuple(self._cautions(fit, fwl))
         return replace(fit, warnings=warnings) if warnings else fit
-
-    def _with_steps(self, fwl: Coefficients, estimates: Mapping[str, Estimate]) -> dict[str, FwlEstimate]:
-        """What only the three steps tell."""
-        found = {}
-        for i, (term, estimate) in enumerate(estimates.items()):
-            unscaled = float(fwl.unscaled[i])
-            explained = estimate.coef**2 / unscaled
-            defined = not self.model.instruments and explained + fwl.rss
-            found[term] = FwlEstimate(
-                **vars(estimate),
-                naive_se=math.sqrt(fwl.rss / (self.sample.n - len(estimates)) * unscaled),
-                vif=self._inflation[i],
-                partial_r2=explained / (explained + fwl.rss) if defined else None,
-            )
-        return found
 
     @cached_property
     def _inflation(self) -> Sequence[float]:
@@ -176,10 +160,7 @@ class Estimator:
         }
 
     def _cautions(self, fit: Fit, fwl: Coefficients) -> Iterator[Caution]:
-        yield from sample_cautions(self.model, self.sample, fwl.solution.carriers.values())
-        hc1 = fwl.solution.hc1
-        robust = {} if hc1 is None else dict(zip(fwl.names, np.sqrt(fwl.mapped(hc1).diagonal()).tolist(), strict=True))
-        yield from fit_cautions(fit, robust, gave_way=fwl.gave_way)
+        yield from usual_cautions(self.model, self.sample, fit, fwl)
         if lacking := [term for term in self.solutions["ols"].names if term not in fit.ols]:
             message = f"The variance of {', '.join(map(repr, lacking))} is not positive"
             yield Caution("control_not_positive", f"{message}, so it is left out of the controls that are shown.")
@@ -190,6 +171,35 @@ class Estimator:
         for column in self.losses.among(self.design.roles.instruments):
             reason = self.losses.reason(column).replace("other controls", "the controls or other instruments")
             yield Caution("dropped_instrument", f"The instrument '{self.design.names[column]}' is dropped: {reason}.")
+
+
+def with_steps(
+    model: Model, fwl: Coefficients, estimates: Mapping[str, Estimate], vifs: Sequence[float]
+) -> dict[str, FwlEstimate]:
+    """What only the three steps tell."""
+    found = {}
+    for (term, estimate), unscaled, vif in zip(estimates.items(), fwl.unscaled.tolist(), vifs, strict=True):
+        explained = estimate.coef**2 / unscaled
+        defined = not model.instruments and explained + fwl.rss
+        found[term] = FwlEstimate(
+            **vars(estimate),
+            naive_se=math.sqrt(fwl.rss / (fwl.solution.size.n - len(estimates)) * unscaled),
+            vif=vif,
+            partial_r2=explained / (explained + fwl.rss) if defined else None,
+        )
+    return found
+
+
+def named_vcov(fwl: Coefficients) -> dict[str, dict[str, float]]:
+    return {a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)}
+
+
+def usual_cautions(model: Model, sample: Sample, fit: Fit, fwl: Coefficients) -> Iterator[Caution]:
+    """Those that need nothing of the design."""
+    yield from sample_cautions(model, sample, fwl.solution.carriers.values())
+    hc1 = fwl.solution.hc1
+    robust = {} if hc1 is None else dict(zip(fwl.names, np.sqrt(fwl.mapped(hc1).diagonal()).tolist(), strict=True))
+    yield from fit_cautions(fit, robust, gave_way=fwl.gave_way)
 
 
 def _explained(rss: float, total: float) -> float | None:

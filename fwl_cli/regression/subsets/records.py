@@ -1,6 +1,5 @@
 """A subset's record is that of the fit without items, with the figures that the controls change."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from fwl_cli.batch import Ints
 from fwl_cli.records.request import term_name
-from fwl_cli.records.result import Caution, Fit, FwlEstimate
-from fwl_cli.regression.inference.cautions import fit_cautions, sample_cautions
+from fwl_cli.records.result import Caution, Fit
 from fwl_cli.regression.inference.coefficients import Coefficients
-from fwl_cli.regression.inference.estimate import difference_of
+from fwl_cli.regression.inference.estimate import difference_of, named_vcov, usual_cautions, with_steps
 from fwl_cli.regression.subsets.family import Family
 
 AGREEMENT = 1e-9  # a subset on which the methods differ by more is fitted alone
@@ -66,17 +64,11 @@ class _Writer:
         difference = difference_of(ols, estimates)
         if not (difference < AGREEMENT and all(estimate.se for estimate in estimates.values())):
             return None
-        steps, left = {}, fwl.rss / start.rss
-        for (term, estimate), unscaled, before in zip(
-            estimates.items(), fwl.unscaled.tolist(), start.unscaled.tolist(), strict=True
-        ):
-            explained, vif = estimate.coef**2 / unscaled, first.fwl[term].vif
-            steps[term] = FwlEstimate(
-                **vars(estimate),
-                naive_se=math.sqrt(fwl.rss / (size.n - len(estimates)) * unscaled),
-                vif=vif and vif * unscaled / before,
-                partial_r2=explained / (explained + fwl.rss),
-            )
+        left = fwl.rss / start.rss
+        vifs = [
+            (first.fwl[term].vif or 0) * ratio
+            for term, ratio in zip(fwl.names, (fwl.unscaled / start.unscaled).tolist(), strict=True)
+        ]
         fit = replace(
             first,
             timings=self.timings,
@@ -86,10 +78,8 @@ class _Writer:
             df=fwl.df,
             controls={name: use for name, use, bits in self.controls if not bits or bits & subset},
             ols=ols,
-            fwl=steps,
-            vcov={
-                a: dict(zip(fwl.names, row, strict=True)) for a, row in zip(fwl.names, fwl.vcov.tolist(), strict=True)
-            },
+            fwl=with_steps(model, fwl, estimates, vifs),
+            vcov=named_vcov(fwl),
             joint=fwl.wald(range(len(fwl.names))),
             tests={key: fwl.wald([*map(fwl.names.index, test.terms)]) for key, test in first.tests.items()},
             difference=difference,
@@ -104,7 +94,4 @@ class _Writer:
         return replace(fit, warnings=warnings) if warnings else fit
 
     def _cautions(self, fit: Fit, fwl: Coefficients) -> Iterator[Caution]:
-        yield from sample_cautions(self.family.model, self.family.sample, fwl.solution.carriers.values())
-        hc1 = fwl.solution.hc1
-        robust = {} if hc1 is None else dict(zip(fwl.names, np.sqrt(fwl.mapped(hc1).diagonal()).tolist(), strict=True))
-        yield from fit_cautions(fit, robust, gave_way=fwl.gave_way)
+        return usual_cautions(self.family.model, self.family.sample, fit, fwl)
