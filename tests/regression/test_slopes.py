@@ -1,7 +1,6 @@
 """Absorbed slopes, their predictions and the levels' effects, against dense dummies."""
 
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from fwl_cli import pipeline
 from fwl_cli.regression.design import pairs
 from fwl_cli.regression.effects import schur, solver
-from fwl_cli.regression.fitted import Fitted
 from tests.frames import reading, request_for
 from tests.oracle import Dense, assert_matches, dummies
 
@@ -45,11 +43,10 @@ def spanned(d, model):
 
 @contextmanager
 def fitted(d, model, batch=N, held=True, **options):
-    options = {"y": "y", "treat": "x", "controls": "b a s t", "absorb": list(model)} | options
+    absorb = [f"{factor}[{','.join(names.split())}]" if names else factor for factor, names in model.items()]
+    options = {"y": "y", "treat": "x", "controls": "b", "absorb": absorb} | options
     with reading(d, batch, held), pipeline.open_run(request_for("frame", **options)) as run:
-        sample = next(run.samples()).fitted.sample
-        slopes = {factor: tuple(names.split()) for factor, names in model.items() if names}
-        yield Fitted(replace(run.model, controls=(("b",),), slopes=slopes), sample)
+        yield next(run.samples()).fitted
 
 
 @pytest.fixture(params=["dense", "iteration"])

@@ -254,6 +254,7 @@ def _labelled_references(model: Model, scope: Scope) -> dict[str, str]:
 def _check_types(model: Model, schema: Mapping[str, pl.DataType], categories: Collection[str]) -> None:
     numeric = [*(("--y", name) for name in model.y), *(("--numeric", name) for name in model.numeric)]
     numeric += [("--weights", model.weights or ""), ("--freq-weights", model.freq_weights or "")]
+    numeric += [("A slope in --absorb", name) for name in union(model.slopes.values())]
     numeric += [("The model", name) for name in model.auxiliary]
     for option, name in numeric:
         if name and not is_number(schema[name]):

@@ -1,4 +1,4 @@
-"""Row-wise SQL, for --where, --derive and --expect."""
+"""SQL, for --where, --derive, --expect and the terms of a model."""
 
 import re
 from collections.abc import Mapping
@@ -7,10 +7,12 @@ import polars as pl
 
 from fwl_cli.data.spec.sql.operands import Operand, Scope, stored_operands
 from fwl_cli.data.spec.sql.rewriter import Rewriter
-from fwl_cli.data.spec.sql.syntax import NOT_ROW_WISE, RefusalError, explained, quoted
+from fwl_cli.data.spec.sql.syntax import BASES, NOT_ROW_WISE, RefusalError, explained, quoted
 from fwl_cli.data.spec.sql.tree import (
     FAILURES,
     columns_in,
+    operands_of,
+    operation_of,
     parse,
 )
 from fwl_cli.errors import InputError
@@ -32,6 +34,17 @@ def names_in(sql: str, option: str) -> list[str]:
     """The columns that `sql` mentions, as typed, each once."""
     with explained(sql, option):
         return columns_in(parse(sql))
+
+
+def columns_made_by(sql: str, option: str) -> list[str]:
+    """An expression is its own name. The columns of a spline or polynomial are numbered."""
+    with explained(sql, option):
+        if (function := operation_of(tree := parse(sql))) not in BASES:
+            return [sql]
+        match operands_of(tree):
+            case [_, {"Literal": {"Dyn": {"Int": int(count)}}}] if 1 <= count <= BASES[function]:
+                return [f"{sql}[{number}]" for number in range(1, count + 1)]
+        raise RefusalError(f"write {function}(x, k), where k is the number of columns, from 1 to {BASES[function]}")
 
 
 def compile_sql(sql: str, option: str, columns: Mapping[str, str], schema: Mapping[str, pl.DataType]) -> pl.Expr:

@@ -112,7 +112,7 @@ def compile_program(roles: Roles, scope: Scope) -> Program:
     filtering = {root for sql in model.where for name in roles.mentions[sql].values() for root in roles.roots(name)}
     for name, sql in model.derive.items():
         scope.filters = name in filtering
-        result = compile_in(scope, sql, "--derive", roles.mentions[sql])
+        result = compile_in(scope, sql, roles.options.get(sql, "--derive"), roles.mentions[sql])
         scope.columns[name] = replace(result, node={"Column": name}, largest=None)
         assign(name, result.expression)
     if model.where:

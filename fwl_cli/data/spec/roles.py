@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.items import itemised, with_items
-from fwl_cli.data.spec.names import Names
+from fwl_cli.data.spec.names import Names, distinct, is_sql
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Model, Request, Term, term_name, union
 
@@ -21,6 +22,7 @@ _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 class Roles:
     model: Model
     mentions: Mapping[str, Mapping[str, str]]  # for each SQL text, its names as typed and as the file spells them
+    options: Mapping[str, str]  # that gave each expression in place
 
     def roots(self, name: str) -> set[str]:
         """The column, and every column that it is derived from."""
@@ -34,16 +36,23 @@ def mentioned(request: Request) -> set[str]:
     lists = (r.y, r.treat, r.controls, r.categorical, r.numeric, r.absorb, r.instruments, r.cluster, r.by)
     typed = {*union(lists), *(name for name in (r.weights, r.freq_weights, r.time, r.panel) if name)}
     return typed.union(
-        *(re.split("[,:]", item) for item in typed),
+        *(re.split(r"[,:*[\]]", item) for item in typed),
+        *map(_names_in_place, filter(is_sql, typed)),
         *(names_in(sql, "--where") for sql in r.where),
         *(re.findall("'[^']*'", sql) for sql in r.where),  # A filter that names a Total row settles what it is.
         *(names_in(split_derive(text)[1], "--derive") for text in r.derive),
     )
 
 
+def _names_in_place(item: str) -> list[str]:
+    with suppress(InputError):
+        return names_in(item, "")
+    return re.findall(r"[^\W\d]\w*", item) if re.search(r"\w\(.*[,:]|[,:].*\w\(", item) else []
+
+
 def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     names = Names(header, file)
-    derive, mentions = {}, {}
+    derive, mentions = {}, names.mentions
     for name, sql in map(split_derive, request.derive):
         mentions[sql] = {typed: names.in_sql(typed, "--derive") for typed in names_in(sql, "--derive")}
         names.add(name)
@@ -51,7 +60,8 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     for sql in request.where:
         mentions[sql] = {typed: names.in_sql(typed, "--where") for typed in names_in(sql, "--where")}
     named = [item for item in request.controls if item != EVERY_OTHER]
-    roles = Roles(itemised(replace(request, controls=tuple(named)), lambda r: _model(r, names, derive)), mentions)
+    model = itemised(replace(request, controls=tuple(named)), lambda r: _model(r, names))
+    roles = Roles(replace(model, derive=derive | names.expressions), mentions, names.options)
     if EVERY_OTHER in request.controls:
         controls = roles.model.controls + _every_other(roles, names)
         roles = replace(roles, model=replace(roles.model, controls=controls))
@@ -61,31 +71,33 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     return roles
 
 
-def _model(request: Request, names: Names, derive: Mapping[str, str]) -> Model:
+def _model(request: Request, names: Names) -> Model:
     def single(typed: str | None, option: str) -> str | None:
-        return None if typed is None else names.column(typed, option)
+        return None if typed is None else names.single(typed, option)
 
-    y, treat = names.columns(request.y, "--y"), names.terms(request.treat, "--treat")
+    y, (treat, moderators) = names.columns(request.y, "--y"), names.treatments(request.treat)
     controls, own_controls = _controls(request, y, names)
+    # Before --absorb and --cluster, which a method may fill from them: a typo names the option that was typed.
+    time, panel = single(request.time, "--time"), single(request.panel, "--panel")
+    absorb, slopes = names.absorbed(request.absorb, "--absorb")
     return Model(
         y=y,
         treat=treat,
-        controls=controls,
+        controls=distinct((*controls, *moderators)),
         own_controls=own_controls,
         categorical=names.columns(request.categorical, "--categorical"),
         numeric=names.columns(request.numeric, "--numeric"),
         reference=_references(request.reference, names),
-        # Before --absorb and --cluster, which a method may fill from them: a typo names the option that was typed.
-        time=single(request.time, "--time"),
-        panel=single(request.panel, "--panel"),
-        absorb=names.terms(request.absorb, "--absorb"),
+        time=time,
+        panel=panel,
+        absorb=absorb,
+        slopes=slopes,
         instruments=names.terms(request.instruments, "--instruments"),
         weights=single(request.weights, "--weights"),
         freq_weights=single(request.freq_weights, "--freq-weights"),
         cluster=names.terms(request.cluster, "--cluster"),
-        derive=derive,
         by=names.columns(request.by, "--by"),
-        coordinates=tuple(names.column(typed, "--coordinates") for typed in request.coordinates),
+        coordinates=tuple(names.single(typed, "--coordinates") for typed in request.coordinates),
         exposure=single(request.exposure, "--exposure"),
         **request.choices(),
     )
@@ -117,7 +129,7 @@ def _reference_pairs(item: str, names: Names) -> list[tuple[str, str]]:
     if not cuts:
         raise InputError(f"--reference '{item}' names no level. Write it as COL=LEVEL.")
     cut = next((cut for cut in cuts if names.find(item[:cut], "--reference")), cuts[0])
-    name, level = names.column(item[:cut], "--reference"), item[cut + 1 :]
+    name, level = names.single(item[:cut], "--reference"), item[cut + 1 :]
     for later in re.finditer(",([^,=]+)=", level):
         if names.find(later[1], "--reference"):
             return [(name, level[: later.start()].strip()), *_reference_pairs(level[later.start() + 1 :], names)]
@@ -128,7 +140,7 @@ def _every_other(roles: Roles, names: Names) -> tuple[Term, ...]:
     model = roles.model
     # A column in an interaction among the controls still enters on its own.
     alone = tuple(term for term in model.controls if len(term) == 1)
-    taken = set(replace(model, controls=alone).columns)
+    taken = {*replace(model, controls=alone).columns, model.panel, model.time}
     # Holding fixed the source of the outcome or of a treatment would hold them fixed too.
     own = set(union((model.y, *model.treat, *model.instruments)))
     sources = set().union(*map(roles.roots, own))
@@ -141,9 +153,16 @@ def _every_other(roles: Roles, names: Names) -> tuple[Term, ...]:
 
 def _check_roles(model: Model) -> None:
     others = {"--treat": model.treat, "--controls": model.controls, "--instruments": model.instruments}
-    for option, terms in (others | {"--absorb": model.absorb, "--categorical": (model.categorical,)}).items():
+    absorbed = (*model.absorb, *model.slopes.values())
+    for option, terms in (others | {"--absorb": absorbed, "--categorical": (model.categorical,)}).items():
         if both := [name for name in union(terms) if name in model.y]:
             raise InputError(f"'{both[0]}' is an outcome, and is also in {option}. Remove it from one of them.")
+    for factor, columns in model.slopes.items():
+        if treated := [name for name in columns if (name,) in model.treat]:
+            raise InputError(
+                f"--absorb '{factor}[{treated[0]}]' would absorb the treatment. For its effect at each level, use "
+                f"--treat '{treated[0]}:{factor}' --categorical {factor}."
+            )
     for treatment in model.treat:
         for control in model.controls:
             if set(treatment) == set(control):

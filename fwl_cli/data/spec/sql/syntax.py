@@ -12,6 +12,8 @@ MAX_OPERATORS = 300  # Polars' parser takes cubic time in the length of a chain 
 OWN_FUNCTIONS = {"date_trunc": 2, "dayname": 1, "monthname": 1, "isodow": 1}
 """Those that Polars cannot parse, with the number of their arguments. Each travels as coalesce(OWN + name, …)."""
 OWN = "\x01"
+BASES = {"spline": 100, "poly": 20}
+"""The functions that make several columns, and the most that each may."""
 
 NOT_ROW_WISE = (
     "each value must follow from its own row, so aggregates, windows, subqueries, column patterns and random numbers "
@@ -54,6 +56,7 @@ _OTHER_FUNCTIONS = {
     **dict.fromkeys(("c", "inlist", "isin"), "write a list as x in (1, 2)"),
     **dict.fromkeys(("as.numeric", "float", "int", "real"), "write cast(x as double), or cast(x as integer)"),
     **dict.fromkeys(("factor", "as.factor"), "name the column in --categorical instead"),
+    "i": "write the expression without I(), as in x^2",
     "inrange": "write x between a and b",
     "mean": NOT_ROW_WISE,
 }
@@ -86,6 +89,10 @@ def quoted(text: str) -> str:
 def as_name(name: str) -> str:
     """A column's name as SQL takes it."""
     return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+
+
+def tokens_of(sql: str) -> tuple[str, ...]:
+    return tuple(_TOKEN.findall(sql))
 
 
 def standard_sql(sql: str) -> str:
