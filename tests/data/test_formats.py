@@ -290,6 +290,52 @@ def test_merged_cells_fill_their_rows(fit, clean, tmp_path):
     assert figures(fit(path)) == clean
 
 
+def test_merged_cells_in_an_old_workbook(fit, clean, tmp_path):
+    book, rows = pytest.importorskip("xlwt").Workbook(), sorted(ROWS, key=lambda row: row[3])
+    sheet = book.add_sheet("pay")
+    for at, row in enumerate([HEADER, *(row[:3] for row in rows)], 1):
+        for column, cell in enumerate(row, 2):
+            sheet.write(at, column, cell)
+    for town in TOWNS:
+        own = [at for at, row in enumerate(rows, 2) if row[3] == town]
+        sheet.write_merge(own[0], own[-1], 5, 5, town)
+    book.save(path := tmp_path / "book.xls")
+    assert figures(fit(path)) == clean
+
+
+def test_merged_cells_and_formulas_in_open_document(fit, clean, tmp_path):
+    pytest.importorskip("fastexcel")
+
+    def cell(value, more=""):
+        kind = '"string" office:string-value' if isinstance(value, str) else '"float" office:value'
+        return f'<table:table-cell office:value-type={kind}="{value}" {more}></table:table-cell>'
+
+    def saved(rows):
+        gap = '<table:table-cell table:number-columns-repeated="2"/>'
+        body = "".join(f"<table:table-row>{gap}{''.join(row)}</table:table-row>" for row in rows)
+        spaces = (
+            f'xmlns:{one}="urn:oasis:names:tc:opendocument:xmlns:{one}:1.0"' for one in ("office", "table", "text")
+        )
+        with zipfile.ZipFile(path := tmp_path / "book.ods", "w") as book:
+            book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            book.writestr("META-INF/manifest.xml", "<manifest/>")
+            book.writestr(
+                "content.xml",
+                f'<office:document-content {" ".join(spaces)}><table:table table:name="pay">'
+                '<table:table-row table:number-rows-repeated="3"><table:table-cell/></table:table-row>'
+                f"{body}</table:table></office:document-content>",
+            )
+        return path
+
+    rows = [list(map(cell, HEADER))]
+    for town in TOWNS:
+        own = [list(map(cell, row[:3])) for row in ROWS if row[3] == town]
+        rows += [[*own[0], cell(town, f'table:number-rows-spanned="{len(own) + 5}"')], *own[1:]]
+    assert figures(fit(saved(rows))) == clean
+    rows[2][2] = '<table:table-cell table:formula="of:=1+1"/>'
+    assert_refused(fit(saved(rows)), "age", "formula", "E6")
+
+
 def test_formulas_need_their_results(fit, clean, workbook):
     assert_refused(fit(workbook(data=[HEADER, *spelt(2, "={}+0".format)])), "age", "formula", "C2")
     assert figures(fit(workbook(data=[[*HEADER, "unused"], *([*row, "=1+1"] for row in ROWS)]))) == clean
@@ -314,15 +360,16 @@ def test_a_workbooks_dates_and_line_breaks(tmp_path):
 
 def test_backups_are_left_out_and_counted(fit, clean, tmp_path):
     (folder := tmp_path / "waves").mkdir()
-    for name in ("a.csv", "a (1).csv", "a2.csv"):
+    for name in ("a.csv", "a (1).csv", "a2.csv", "a.csv.1"):
         (folder / name).write_text(text(ROWS[:50]))
     for name in ("a.csv~", "a.csv.bak", "a - Copy.csv", "Copy of a.csv", "a_backup_2020.csv", "a.old.csv"):
         (folder / name).write_text(text(ROWS[:40]))
     (folder / "a (2).csv").write_text(text(ROWS[50:100]))
+    (folder / "a.csv.gz").write_bytes(gzip.compress(text(ROWS[:50]).encode()))
     (folder / "b_old.csv").write_text(text(ROWS[100:]))
     run = fit(folder)
     assert figures(run) == clean
-    assert "Read 3 files, and left out 8 backup copies" in run.json["notes"][0]["message"]
+    assert "Read 3 files, and left out 10 backup copies" in run.json["notes"][0]["message"]
     assert fit(folder / "*.bak").fit["n"] == 40
     (folder / "a (3).csv").write_text(text(ROWS[:45]))
     assert_refused(fit(folder), "a (3).csv", "version")

@@ -263,6 +263,7 @@ def test_na_among_codes(save, fit, kind):
     assert coef(fit(path, "--treat x --controls r " + advice(refusal, "--na"))) == slope(dummies(cells))
     for fix in ("--na r=NA", """--where "r <> 'NA'" """):
         assert coef(fit(path, "--treat x --controls r " + fix)) == slope(dummies(cells), rows=others)
+    assert "--na r=NA" in fit(save(kind, r=["Other", "NA", "US", "EU27"]), "--treat x --absorb r").err
     assert fit(save(kind, r=["YES", "NA", "NO"]), "--treat x --controls r").fit["n"] == 80
 
 
@@ -288,7 +289,7 @@ def test_thousands_marks_in_any_row_order(tmp_path, order):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "dta"])
-@pytest.mark.parametrize("marks", [(-999, -999), (9999, 9998, 9999)])
+@pytest.mark.parametrize("marks", [(-999, -999), (9999, 9998, 9999), (-999, -888, -999)])
 def test_sentinels(save, fit, kind, marks):
     age = np.concatenate([np.arange(ROWS - len(marks)) % 50 + 20, marks])
     path, options, real = save(kind, age=age), "--treat x --controls age ", (age > 0) & (age < 100)

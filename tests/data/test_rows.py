@@ -6,6 +6,7 @@ import random
 import re
 import shlex
 from itertools import groupby
+from statistics import linear_regression
 
 import polars as pl
 import pytest
@@ -101,6 +102,11 @@ TOTALS = {
     "subtotals on top": grouped(ROWS, lambda area: (f"Total {area}", area), above=True),
     "nested": [*grouped(ROWS, lambda area: ("Subtotal", area)), summed(ROWS, "Grand Total")],
     "one group's": [*ROWS[:30], summed(ROWS[15:30], "Subtotal"), *ROWS[30:]],
+    "subtotals together": [
+        *ROWS[:30],
+        *(summed(ROWS[at : at + 15], None, f"{at} Total") for at in (45, 0, 30, 15)),
+        *ROWS[30:],
+    ],
     "beside a firm of that name": [*grouped(FIRM, lambda area: (None, f"{area} Total")), summed(ROWS, "Total")],
 }
 
@@ -123,6 +129,54 @@ def test_totals_of_a_long_file_are_found_from_its_ends(save, monkeypatch, format
     assert read(save(grouped(rows, lambda area: ("Total", area)), format))[1] == sales(rows)
     path = save([summed(rows, "Nation"), *rows], format)
     assert read(path, lines=advice(path)[0])[1] == sales(rows)
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_a_total_deep_in_a_long_file_is_found_by_the_fit(fwl, save, monkeypatch, format):
+    monkeypatch.setattr(delimited, "PART_BYTES", (50_000, 50_000))
+    monkeypatch.setattr(columnar, "PART_ROWS", 2000)
+    for limit in ("_SEARCHED_BYTES", "_SEARCHED_CELLS", "_SINGLE_CELLS"):
+        monkeypatch.setattr(totals, limit, 0)
+    rows = shops(12_000)
+
+    def fit(*extra, options=()):
+        path = save([*rows[:5555], *extra, *rows[5555:]], format)
+        return fwl("fit", path, "--y", "sales", "--treat", "staff", "--format", "json", *options)
+
+    slope = pytest.approx(linear_regression([row[3] for row in rows], sales(rows)).slope)
+    for total in (summed(rows, "Total"), summed(rows[:5555], "North Total")):
+        run = fit(total)
+        assert run.fit["estimate"]["staff"]["coef"] == slope
+        assert [note["code"] for note in run.json["notes"]] == ["totals_left_out"]
+    without, _ = re.findall(r"--lines ([-\d,]*\d)", " ".join(fit(summed(rows, "World")).err.split()))
+    assert fit(summed(rows, "World"), options=["--lines", without]).fit["estimate"]["staff"]["coef"] == slope
+    assert fit(["Total Energies", "East", 5e6, 5000, 10]).fit["n"] == 12_001
+
+
+@pytest.mark.parametrize("label", ["Total", "All persons", "Both sexes"])
+@pytest.mark.parametrize("seed", range(3))
+def test_subtotals_in_any_order(save, label, seed):
+    rows = [[f"t{at // 2}", "FM"[at % 2], *row[2:]] for at, row in enumerate(ROWS)]
+    mixed = [*rows, *(summed(rows[at : at + 2], f"t{at // 2}", label) for at in range(0, 60, 2))]
+    random.Random(seed).shuffle(mixed)
+    assert sorted(read(save(mixed))[1]) == sorted(sales())
+
+
+@pytest.mark.parametrize(("by", "kept"), [(2, 60), (1, 40)], ids=["rates", "some missing"])
+def test_totals_that_do_not_add_up_are_refused_in_any_order(save, by, kept):
+    rows = [[f"t{at // 2}", "FM"[at % 2], *row[2:]] for at, row in enumerate(ROWS)]
+    sums = [summed(rows[at : at + 2], f"t{at // 2}", "Total", by + at / 999) for at in range(0, kept, 2)]
+    with pytest.raises(InputError, match="area is distinct from 'Total'"):
+        read(save([*rows[::2], *sums, *rows[1::2]]))
+
+
+def test_a_partition_of_totals(fwl, tmp_path):
+    for name, rows in {"a": ROWS[:30], "b": ROWS[30:], "Total": [summed(ROWS, "s", "a")]}.items():
+        (tmp_path / f"part={name}").mkdir()
+        (tmp_path / f"part={name}/0.csv").write_text(as_text(rows))
+    command = ("fit", tmp_path, "--y", "sales", "--treat", "staff", "--format", "json")
+    (option,) = re.findall(r'--where ".*"', " ".join(fwl(*command).err.split()))
+    assert fwl(*command, *shlex.split(option)).fit["n"] == 60
 
 
 def test_a_label_in_a_numeric_column_and_decimal_commas(fwl, save):

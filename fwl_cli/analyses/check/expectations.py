@@ -25,7 +25,7 @@ _SUBJECT = rf"(?:(?:lower|upper|trim)\(\s*{_LABEL}\s*\)|{_LABEL})"
 _EQUALS = r"(?:==?|<>|!=|is\s+(?:not\s+)?distinct\s+from)"
 # Each way in which SQL picks rows by their name. Other text is matched only to be passed over.
 _NAMINGS = [
-    rf"(?P<subject>{_SUBJECT})\s*(?:{_EQUALS}|(?:not\s+)?(?P<like>i?like))\s*(?P<names>{_LITERAL})",
+    rf"(?P<subject>{_SUBJECT})\s*(?:{_EQUALS}|(?:not\s+|!)?(?P<like>i?like|regexp|~\*?))\s*(?P<names>{_LITERAL})",
     rf"(?P<subject>{_SUBJECT})\s*(?:not\s+)?in\s*\((?P<names>(?:\s*{_LITERAL}\s*,?)+)\)",
     rf"(?P<names>{_LITERAL})\s*{_EQUALS}\s*(?P<subject>{_SUBJECT})",
     rf"(?P<function>starts_with|ends_with)\(\s*(?P<subject>{_SUBJECT})\s*,\s*(?P<names>{_TEXT})",

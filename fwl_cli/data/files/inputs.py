@@ -18,7 +18,8 @@ _COPY_MARK = re.compile(
     rf"^{_COPY} (?:of|von|de) |(?:[ ._-]+{_COPY}[ _-]*(?:[\d_-]*|\(\d+\))| ?\([^()]*{_COPY}[^()]*\))(?=\.|$)",
     re.IGNORECASE,
 )
-_NUMBERED = re.compile(r"(?: ?\(\d+\)|[ _-]?v?\d+)(?=\.|$)")
+_NUMBERED = re.compile(r"(?: ?\(\d+\)|[ _-]?v?\d+)(?=\.|$)|\.[\d_-]+$")
+_PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _VERSIONED = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
 
 
@@ -70,6 +71,8 @@ def _is_backup(file: Path, every: Collection[Path]) -> bool:
     if re.fullmatch(f"{_COPY}|archive", file.parent.name, re.IGNORECASE) and file.parent.parent / file.name in every:
         return True
     if (original := file.parent / _COPY_MARK.sub("", file.name)) != file and original in every:
+        return True
+    if file.suffix in _PACKED and file.with_suffix("") in every:
         return True
     if (original := file.parent / _NUMBERED.sub("", file.name)) == file or original not in every:
         return False

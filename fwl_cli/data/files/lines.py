@@ -67,4 +67,4 @@ def line_starts(file: Stored, lines: Iterable[int]) -> list[int]:
 def without(first: int, lines: Iterable[int], last: int) -> str:
     """The value of --lines that names those from `first` to `last` but for some."""
     ends = pairwise([first - 1, *sorted(lines), last + 1])
-    return ",".join(f"{a + 1}-{b - 1 if b <= last or last < END else ''}" for a, b in ends if b - a > 1)
+    return ",".join(f"{a + 1}-{b - 1}" for a, b in ends if b - a > 1)

@@ -45,11 +45,15 @@ class Part:
             columns.append(runs[0] if len(runs) == 1 else pl.concat(runs, rechunk=True))
         return columns
 
-    def locate(self, row: int) -> str:
+    def find(self, row: int) -> tuple[Member, int]:
         for member in self.members:
             if member is self.members[-1] or row < (rows := len(member.load([0], Hints())[0])):
                 break
             row -= rows
+        return member, row
+
+    def locate(self, row: int) -> str:
+        member, row = self.find(row)
         return member.piece.locate(row) + (f" of {member.file}" if member.file else "")
 
 

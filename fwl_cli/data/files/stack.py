@@ -1,11 +1,14 @@
 """One file, or several with the same columns, as a `Table`."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import polars as pl
 
 from fwl_cli.data.files.part import Member, Part, gather
+from fwl_cli.data.files.rows.cells import Cells
+from fwl_cli.data.files.rows.observations import observations
+from fwl_cli.data.files.rows.peaks import Peak, outliers
 from fwl_cli.data.files.sheet import Hints, Sheet
 from fwl_cli.data.types.guess import named_reader
 from fwl_cli.data.types.reader import ColumnReader
@@ -18,19 +21,47 @@ File = tuple[Sheet, Mapping[str, str]]
 
 
 class Stack:
-    def __init__(self, name: str, files: Sequence[File], reading: Reading, notes: Sequence[Caution] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        files: Sequence[File],
+        reading: Reading,
+        notes: Sequence[Caution] = (),
+        wanted: Collection[str] | None = None,
+    ) -> None:
+        """Given the names that the user mentioned, it leaves out the rows that are no observations."""
+        self.name, self.reading, self.notes, self.parts = name, reading, list(notes), list[Part]()
+        self._whole, self._wanted, self._is_judged = files, wanted or (), wanted is None
+        sheets = [sheet for sheet, _ in files]
+        self._take(sheets if self._is_judged else observations(sheets, reading, self._wanted))
+
+    def _take(self, sheets: Sequence[Sheet]) -> None:
+        """`parts` and `notes` change in place, since the passes and the readers hold them."""
+        files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, self._whole, strict=True)]
         self.first = next((file for file in files if file[0].pieces), files[0])
         self.files = [(file[0], _sources(file, self.first)) for file in files]
-        self.reading = reading
-        self.notes = list(notes)
-        self.name, self.columns = name, _columns(self.first)
-        self.estimated_rows = sum(sheet.rows for sheet, _ in files)
+        self.notes[:] = dict.fromkeys([*(one for one in self.notes if one.code != "totals_left_out"), *_notes(sheets)])
+        self.columns, self.estimated_rows = _columns(self.first), sum(sheet.rows for sheet in sheets)
         members = (
             Member(piece, sheet.name if len(files) > 1 else None, sources)
             for sheet, sources in self.files
             for piece in sheet.pieces
         )
-        self.parts = list(gather(members))
+        self.parts[:] = gather(members)
+
+    def review(self, peaks: Sequence[Sequence[Peak]]) -> bool:
+        """Whether rows were left out, after a read in which one dwarfed the others."""
+        places = {} if self._is_judged else {(part, row): is_sum for part, row, is_sum in outliers(peaks)}
+        if not (any(places.values()) or any(self._has_label(*place) for place in places)):
+            return False
+        before, self._is_judged = list(self.parts), True
+        self._take(observations([sheet for sheet, _ in self._whole], self.reading, self._wanted, has_sign=True))
+        return self.parts != before
+
+    def _has_label(self, part: int, row: int) -> bool:
+        member, row = self.parts[part].find(row)
+        sheet = next(sheet for sheet, _ in self.files if member.piece in sheet.pieces)
+        return any(label.row == row for label in Cells(sheet, self._wanted, self.reading.decimal).labels(member.piece))
 
     def reader(self, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]) -> ColumnReader:
         return named_reader(self, columns, categories, outcomes)
@@ -82,6 +113,15 @@ class Stack:
             return pl.concat(empties, how="vertical_relaxed").dtypes[0]
         kinds = " but ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes[:3])
         raise InputError(f"Column {self.columns[position]} is {kinds}. Give it one type in every file.")
+
+
+def _notes(sheets: Sequence[Sheet]) -> Iterator[Caution]:
+    """Of each kind, those of the first files, so that a folder does not fill the screen."""
+    for code in dict.fromkeys(note.code for sheet in sheets for note in sheet.notes):
+        found = [own for sheet in sheets if (own := [note for note in sheet.notes if note.code == code])]
+        yield from (note for own in found[:3] for note in own)
+        if len(found) > 3:
+            yield Caution(code, f"The like holds for {len(found):,} files in all.")
 
 
 def _columns(file: File) -> list[str]:

@@ -1,7 +1,7 @@
 """Open whatever FILE names as a `Table`. A file's format is told by its content, never by its name."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,13 +11,12 @@ from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, open_parquet, rows_of
 from fwl_cli.data.files.inputs import find_files
 from fwl_cli.data.files.lines import Lines, parse_lines
-from fwl_cli.data.files.rows.observations import observations
+from fwl_cli.data.files.rows.totals import refuse_total_folders
 from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool, store
 from fwl_cli.data.files.stack import Stack
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading
-from fwl_cli.records.result import Caution
 
 _OPTIONS = {
     "text": ("separator", "decimal", "encoding", "no_header"),
@@ -49,22 +48,14 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
             _check(sheet, reading)
             _refuse_garbled_names(sheet, wanted)
         if lines is None:
-            sheets = observations(sheets, reading, wanted)
+            for name, partitions in found.items():
+                refuse_total_folders(name, partitions, wanted)
         else:
             sheets = [one if one.format in ("text", "Excel", "JSON") else rows_of(one, lines) for one in sheets]
             if not any(sheet.pieces for sheet in sheets):
                 raise InputError(f"--lines {reading.lines} names no row of {file}. Give lines that hold data.")
         files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, stored, strict=True)]
-        yield Stack(sheets[0].name if file in found else file, files, reading, [*notes, *_notes(sheets)])
-
-
-def _notes(sheets: Sequence[Sheet]) -> Iterator[Caution]:
-    """Of each kind, those of the first files, so that a folder does not fill the screen."""
-    for code in dict.fromkeys(note.code for sheet in sheets for note in sheet.notes):
-        found = [own for sheet in sheets if (own := [note for note in sheet.notes if note.code == code])]
-        yield from (note for own in found[:3] for note in own)
-        if len(found) > 3:
-            yield Caution(code, f"The like holds for {len(found):,} files in all.")
+        yield Stack(sheets[0].name if file in found else file, files, reading, notes, None if lines else wanted)
 
 
 def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:

@@ -57,9 +57,8 @@ class Column:
         try:
             typed = rule.judge(self.use, tally, place, self.marks.settles_na)
         except InputError:
-            if self.plain and not tally.has(
-                Shape.WORD
-            ):  # Floats do not show how their cells were spelt, which may settle it.
+            # Floats do not show how their cells were spelt, which may settle it.
+            if self.plain and not tally.has(Shape.WORD):
                 return replace(self, plain=None)
             if not self.use.excusable:
                 raise

@@ -33,7 +33,7 @@ def named_reader(
 ) -> ColumnReader:
     """Without outcomes this is for a copy rather than a fit, so what the format stores as text stays text."""
     uses = [Use(name, name in categories and name not in outcomes, name in outcomes) for name in columns]
-    return guess_types(table, by_position(table, uses), keep_text=not outcomes)
+    return replace(guess_types(table, by_position(table, uses), keep_text=not outcomes), review=None)
 
 
 def by_position(table: "Stack", uses: Sequence[Use]) -> dict[int, Use]:
@@ -71,7 +71,8 @@ def guess_types(table: "Stack", uses: Mapping[int, Use], *, keep_text: bool = Fa
         elif column.labels is None and stored[position] != pl.Duration:
             stored[position] = column.typed.dtype
         columns.append(column)
-    return ColumnReader(tuple(columns), tuple(stored.values()), rule, table.reading.date_order, table.notes)
+    dtypes, date_order = tuple(stored.values()), table.reading.date_order
+    return ColumnReader(tuple(columns), dtypes, rule, date_order, table.notes, table.review)
 
 
 def _declared(table: "Stack", position: int, use: Use, marks: Marks) -> Column | None:

@@ -1,6 +1,6 @@
 """Read columns with a guess at their types, and judge the guess on all the evidence."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,17 +8,21 @@ from typing import Self
 import polars as pl
 
 from fwl_cli.data.files.part import Part
+from fwl_cli.data.files.rows.peaks import Peak, find_peak
 from fwl_cli.data.files.sheet import Hints
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.rule import Rule, could_be_codes
 from fwl_cli.data.types.shapes import Seen, Tally
 from fwl_cli.records.result import Caution
 
+_WATCHED_COLUMNS = 2
+
 
 @dataclass(frozen=True)
 class Evidence:
     part: Part
     tallies: Sequence[Tally | None]
+    peaks: Sequence[Peak]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class ColumnReader:
     rule: Rule
     date_order: str | None
     notes: list[Caution]  # the table's own
+    review: Callable[[Sequence[Sequence[Peak]]], bool] | None  # the table's too, where it may still leave rows out
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"review": None}  # A worker needs none of the table.
 
     @property
     def schema(self) -> Mapping[str, pl.DataType]:
@@ -54,7 +62,10 @@ class ColumnReader:
         loaded = part.load([column.position for column in self.columns], self.stored, self._hints)
         converted = [column.convert(cells) for column, cells in zip(self.columns, loaded, strict=True)]
         frame = pl.DataFrame({name: cells for name, (cells, _) in zip(self.schema, converted, strict=True)})
-        return frame, Evidence(part, [tally for _, tally in converted])
+        numbers = (column for column in self.columns if column.typed.dtype.is_numeric() and not column.use.category)
+        watched = sorted(numbers, key=lambda column: not column.use.outcome)[:_WATCHED_COLUMNS]
+        peaks = [find_peak(frame[column.use.name].alias("")) for column in watched]
+        return frame, Evidence(part, [tally for _, tally in converted], peaks)
 
     def settle(self, evidence: Sequence[Evidence]) -> Self:
         rule, tallies = self.hear(evidence)
@@ -65,7 +76,7 @@ class ColumnReader:
         columns = tuple(column.settled(tally, rule, place) for column, tally in zip(self.columns, tallies, strict=True))
         if any(new is not old for new, old in zip(columns, self.columns, strict=True)):
             return replace(self, columns=columns, rule=rule)
-        return self
+        return replace(self) if self.review and self.review([one.peaks for one in evidence]) else self
 
     def hear(self, evidence: Sequence[Evidence]) -> tuple[Rule, list[Tally]]:
         """Each column's tally over all parts, and the rule that knows the decimal marks which they prove."""

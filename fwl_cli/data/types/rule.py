@@ -25,6 +25,8 @@ _WRAPPED = rf"""(?:[=b]?["']|(?:[a-z]+\.\w+|Decimal)\('?){_DIGITS}["']?\)?|{_DIG
 _WITH_UNIT = rf"{_DIGITS} [^\d\s]{{1,6}}|\d+(?:k?g|[ckm]?m)?|[-+−]?\d+[.,]\d+ \D+"
 _MOST_DOSES = 12  # "10 mg" and "20 mg" are levels; dozens of them are a measurement.
 _PROOFS = {".": Shape.POINT, ",": Shape.COMMA}
+_CODE = "[A-Z]{2,5}"
+_BESIDE_CODES = "(?i:others?|unknown|global|world|row|rest of .*)|[A-Z]{2}[0-9_]+"  # EU27 too
 _ANSWERS = {"YES", "MALE", "HIGH", "LOW"}  # capitals, but words: beside them NA is no code
 
 
@@ -97,7 +99,8 @@ class Rule:
                     f"Column {use.name} has the spreadsheet error {shown(tally.error)}. "
                     f"Mend it, or use {na_option(use.name, tally.error.cell)} if it marks a missing value."
                 )
-            if tally.na and not settles_na and could_be_codes(tally) and tally.words - {"NA"}:
+            codes = (word for word in tally.words - {"NA"} if re.fullmatch(_CODE, word))
+            if tally.na and not settles_na and could_be_codes(tally) and any(codes):
                 raise InputError(
                     f"Column {use.name} has {shown(tally.na)} among codes in capitals. "
                     f"Say {na_option(use.name, '')} if it is a code, or {na_option(use.name, 'NA')} if it is missing."
@@ -187,7 +190,7 @@ def looks_grouped(tally: Tally) -> bool:
 
 
 def could_be_codes(tally: Tally) -> bool:
-    return all(re.fullmatch("[A-Z]{2,5}", word) and word not in _ANSWERS for word in tally.words)
+    return all(re.fullmatch(f"{_CODE}|{_BESIDE_CODES}", word) and word not in _ANSWERS for word in tally.words)
 
 
 def na_option(name: str, *marks: str) -> str:

@@ -12,8 +12,13 @@ _NINES = [10**digits - 1 for digits in range(2, 13)]
 _SENTINELS = frozenset(
     sign * float(f"{nines}.{decimals}") for sign in (1, -1) for nines in _NINES for decimals in ("0", "9", "99", "999")
 )
-# Beside 999 for "no answer" come 998 for "don't know" and the like. They are no ordinary values either.
-_RELATIVES = frozenset(float(sign * (nines - less)) for sign in (1, -1) for nines in _NINES for less in (1, 2, 3))
+# Beside 999 for "no answer" come 998 or 888 for "don't know" and the like. They are no ordinary values either.
+_RELATIVES = frozenset(
+    float(sign * code)
+    for sign in (1, -1)
+    for nines in _NINES
+    for code in (nines - 1, nines - 2, nines - 3, nines // 9 * 8, nines // 9 * 7)
+)
 _CODES = {
     **{float(np.float32(code)): code for code in _SENTINELS if abs(code) < 1e4},
     **{code: code for code in _SENTINELS | _RELATIVES},

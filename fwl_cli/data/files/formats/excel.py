@@ -14,6 +14,7 @@ import polars as pl
 
 from fwl_cli.data.csv.delimited import TextPiece, open_delimited
 from fwl_cli.data.csv.encoding import Text
+from fwl_cli.data.files.formats.markup import Markup, column_letters, markup_reader
 from fwl_cli.data.files.lines import Lines, parse_lines
 from fwl_cli.data.files.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
@@ -22,10 +23,6 @@ from fwl_cli.records.request import Reading
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, KeyError, SyntaxError)
 _LINE_BREAK = "\ufdd0"  # No text has this character. With it for a line break in a cell, a line is a row.
-_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
-_FORMULA = re.compile(
-    rb"<(?:\w+:)?c ([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*<[^>]*>)\s*(<(?:\w+:)?v\b[^>]*>([^<]*))?"
-)
 
 
 def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool) -> Sheet:
@@ -36,21 +33,21 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
     sheets, refusals = {}, []
     with failures_of(file.name, fastexcel.FastExcelError, *_ZIP_ERRORS):
         data = file.read(0, file.size)
-        book, markup = fastexcel.read_excel(_errors_as_text(data)), _Markup(data)
+        book, markup_of = fastexcel.read_excel(_errors_as_text(data)), markup_reader(data)
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]
         if not chosen:
             raise InputError(
                 f"{file.name} has no sheet {reading.sheet!r}. --sheet takes {', '.join(book.sheet_names)}."
             )
         for name in chosen:
-            xml = markup.sheet(name)
-            text, left = _as_text(book, name, xml, reading.decimal or ".")
+            markup = markup_of(name)
+            text, left = _as_text(book, name, markup, reading.decimal or ".")
             if not text:
                 continue
             try:
                 copy = Text(spool.keep([text], file.name))
                 sheet = open_delimited(copy, replace(reading, separator=","), wanted, spool, line_break=_LINE_BREAK)
-                sheets[name] = replace(sheet, faults=_uncalculated(sheet, xml, left, markup.is_fresh, reading))
+                sheets[name] = replace(sheet, faults=_uncalculated(sheet, markup, left, reading))
             except InputError as error:
                 refusals.append(error)  # of a sheet that may not be the one meant
     names = {name.strip().casefold() for name in wanted}
@@ -64,30 +61,6 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
     if len(best) > 1:
         raise InputError(f"{file.name} has several sheets that could be meant: {', '.join(best)}. Choose with --sheet.")
     return replace(sheets[best[0]], format="Excel")
-
-
-class _Markup:
-    """The XML of an .xlsx file, for what the reader passes over: merged cells and formulas."""
-
-    def __init__(self, data: bytes) -> None:
-        from xml.etree.ElementTree import fromstring
-
-        self._paths: dict[str, str] = {}
-        self.is_fresh = False  # No spreadsheet program has calculated it since a script wrote it.
-        self._book = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
-        if self._book and "xl/workbook.xml" in self._book.namelist():
-            links = {
-                one.get("Id"): one.get("Target", "")
-                for one in fromstring(self._book.read("xl/_rels/workbook.xml.rels"))
-            }
-            workbook = fromstring(self._book.read("xl/workbook.xml"))
-            self.is_fresh = any(one.get("fullCalcOnLoad") in ("1", "true") for one in workbook)
-            for sheet in workbook.iterfind("{*}sheets/{*}sheet"):
-                for path in (links[link] for key, link in sheet.items() if key.endswith("}id")):
-                    self._paths[sheet.get("name", "")] = path[1:] if path.startswith("/") else f"xl/{path}"
-
-    def sheet(self, name: str) -> bytes:
-        return self._book.read(self._paths[name]) if self._book and name in self._paths else b""
 
 
 def _errors_as_text(data: bytes) -> bytes:
@@ -105,14 +78,14 @@ def _errors_as_text(data: bytes) -> bytes:
     return copy.getvalue()
 
 
-def _as_text(book: Any, name: str, xml: bytes, decimal: str) -> tuple[bytes, int]:
+def _as_text(book: Any, name: str, markup: Markup, decimal: str) -> tuple[bytes, int]:
     """With the number of empty columns that the reader skipped on the left."""
     words, numbers = (book.load_sheet(name, header_row=None, skip_rows=0, dtypes=one) for one in ("string", "float"))
     if not (words.height and words.width):
         return b"", 0
     left, frame, floats = words.selected_columns[0].absolute_index, words.to_polars(), numbers.to_polars()
     cells = frame.select(_exact(pl.nth(at), pl.lit(floats.to_series(at)), decimal) for at in range(frame.width))
-    cells = _unmerged(cells, xml, left).select(pl.all().str.replace_all(r"\r?\n|\r", _LINE_BREAK))
+    cells = _unmerged(cells, markup, left).select(pl.all().str.replace_all(r"\r?\n|\r", _LINE_BREAK))
     return bytes(cells.write_csv(include_header=False).encode()), left
 
 
@@ -123,43 +96,38 @@ def _exact(word: pl.Expr, number: pl.Expr, decimal: str) -> pl.Expr:
     return pl.when(~is_fraction.fill_null(False)).then(word).otherwise(exact)
 
 
-def _unmerged(cells: pl.DataFrame, xml: bytes, left: int) -> pl.DataFrame:
+def _unmerged(cells: pl.DataFrame, markup: Markup, left: int) -> pl.DataFrame:
     """A merged cell's value stands for each of its rows. Words that span columns, as titles do, stay in the first."""
-    if b"mergeCell " not in xml:
+    if not markup.merged:
         return cells
     grid = np.array(cells.rows(), object)
-    for first, top, last, bottom in _MERGED.findall(xml):
-        row, column = int(top) - 1, _column(first) - left
-        if row < cells.height and 0 <= column < cells.width:
+    for row, bottom, first, right in markup.merged:
+        if row < cells.height and 0 <= (column := first - left) < cells.width:
             is_number = re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", grid[row, column] or "")
-            grid[row : int(bottom), column : (_column(last) - left if is_number else column) + 1] = grid[row, column]
+            block = grid[row:bottom, column : right - left if is_number else column + 1]
+            # pandas writes spans into .ods files that run over the cells after them.
+            block = block[: next((at for at in range(1, len(block)) if block[at, 0] is not None), None)]
+            block[block == None] = block[0, 0]  # noqa: E711 (of each cell)
     return pl.DataFrame(grid.T.tolist(), schema=cells.schema, orient="col")
 
 
-def _uncalculated(sheet: Sheet, xml: bytes, left: int, is_fresh: bool, reading: Reading) -> dict[int, str]:
-    """A script stores no result for a formula, or 0 for each and a request to calculate them."""
+def _uncalculated(sheet: Sheet, markup: Markup, left: int, reading: Reading) -> dict[int, str]:
+    """A script stores no result for a formula, or 0 for each."""
     first = sheet.pieces[0] if sheet.pieces else None
-    if not (isinstance(first, TextPiece) and re.search(rb"[<:]f[ >]", xml)):
+    if not (isinstance(first, TextPiece) and markup.formulas):
         return {}
-    top, lines = first.file.lines_before(first.start + 1) + 1, parse_lines(reading.lines) or Lines()
-    results = defaultdict(list)
-    for attributes, element, value in _FORMULA.findall(xml):
-        if (cell := re.search(rb'\br="([A-Z]+)(\d+)"', attributes)) and top <= int(cell[2]) and int(cell[2]) in lines:
-            is_empty_text = element and b't="str"' in attributes
-            results[cell[1]].append((cell[2], value or (b'""' if is_empty_text else None)))
+    top, lines = first.file.lines_before(first.start + 1), parse_lines(reading.lines) or Lines()
+    results: dict[int, dict[int, bool | None]] = defaultdict(dict)
+    for row, column, result in markup.formulas:
+        if row >= top and row + 1 in lines:
+            results[column][row + 1] = result
     faults = {}
-    for letters, found in results.items():
-        are_zero = is_fresh and all(value in (b"0", None) for _, value in found)
-        rows = [row for row, value in found if value is None or are_zero]
-        if rows and 0 <= (at := _column(letters) - left) < len(sheet.columns):
+    for column, found in results.items():
+        rows = [row for row, result in found.items() if result is False] if any(found.values()) else list(found)
+        if rows and 0 <= (at := column - left) < len(sheet.columns):
             faults[at] = (
                 f"Column {sheet.columns[at]} has a formula that was never calculated, in cell "
-                f"{(letters + rows[0]).decode()} of {sheet.name}. Recalculate the workbook in a spreadsheet program "
+                f"{column_letters(column)}{rows[0]} of {sheet.name}. Recalculate the workbook in a spreadsheet program "
                 f"and save it{', or leave that row out with --lines' * (len(rows) == 1)}."
             )
     return faults
-
-
-def _column(letters: bytes) -> int:
-    """From 0."""
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters))) - 1

@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from sys import intern
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.rows import NUMBER, is_number, is_word
 from fwl_cli.data.files.sheet import Hints, Piece, Sheet
 
@@ -16,24 +18,25 @@ Floats = NDArray[np.float64]
 
 TOTAL = (
     "(?:grand |sub[- ]?|sous[- ])?total(?:s|e|es|i)?|total g[eé]n[eé]ral|total geral|totale (?:complessivo|generale)|"
-    "(?:ins)?gesamt|gesamt(?:summe|ergebnis)|(?:zwischen)?summe|(?:eind|sub)?totaal|razem|ogółem|toplam|итого?|всего"
+    "(?:ins)?gesamt|gesamt(?:summe|ergebnis)|(?:zwischen)?summe|(?:eind|sub)?totaal|razem|ogółem|toplam|итого?|всего|"
+    "both sexes"
 )
 MEAN = "mean|average|avg|mittelwert|durchschnitt|moyenne|promedio|m[eé]dia|overall|sum|somme|suma|summa|ergebnis|all"
 UNSPACED = "合計|合计|总计|總計|小計|小计|平均|합계|총계"
 STATISTIC = r"median|min(?:imum)?|max(?:imum)?|count|n|s\.?d\.?|st(?:d|andard)?\.? ?(?:dev(?:iation)?\.?)?|variance"
 KEYWORD = f"(?:{TOTAL}|{MEAN}|{UNSPACED})"
-_LABEL = rf"^(?:\W*{KEYWORD}(?:[\W_].{{0,60}})?|.{{0,60}}(?:[\W_]{KEYWORD}|{UNSPACED})\W*|(?:{STATISTIC}) ?:?)$"
+_LABEL = rf"\W*{KEYWORD}(?:[\W_].{{0,60}})?|.{{0,60}}(?:[\W_]{KEYWORD}|{UNSPACED})\W*"
 # Every label has one of these. Looking for them takes no pattern, which is slow to compile.
 STEMS = (
-    *("total", "totaal", "gesamt", "sum", "somme", "ergebnis", "razem", "ogół", "toplam", "mean", "av", "mittelw"),
-    *("durchschn", "moyenne", "medi", "média", "all", "тог", "ТОГ", "сего", "СЕГО", *UNSPACED.split("|")),
+    *("h sexes", "total", "totaal", "gesamt", "sum", "somme", "ergebnis", "razem", "ogół", "toplam", "mean", "av"),
+    *("mittelw", "durchschn", "moyenne", "medi", "média", "all", "тог", "ТОГ", "сего", "СЕГО", *UNSPACED.split("|")),
 )
 _HEARD_COLUMNS = 200
 _MOST_NUMERIC = 16
 _SAMPLE_ROWS = 40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Label:
     row: int
     column: int
@@ -109,8 +112,13 @@ class Cells:
 
     def labels(self, piece: Piece, *, statistics: bool = False) -> list[Label]:
         """The first label of each row that has one. With `statistics`, Min and SD count too."""
+        if isinstance(piece, TextPiece):
+            # Most of the text is digits, which are quicker to delete than to search.
+            letters = piece.text().translate(None, b"0123456789.-").decode(errors="ignore")
+            if not _has_stem(pl.Series([letters])):
+                return []
         found: dict[int, Label] = {}
-        coded = [at for at, names in self.sheet.labels.items() if has_stem(pl.Series(list(names.values())))]
+        coded = [at for at, names in self.sheet.labels.items() if _has_stem(pl.Series(list(names.values())))]
         positions = sorted({*self.texts, *coded})
         for at, cells in zip(positions, self.load(piece, positions), strict=True):
             cells = cells.alias("")
@@ -118,13 +126,13 @@ class Cells:
                 cells = cells.cast(pl.Float64) if cells.dtype.is_numeric() else cells
                 cells = cells.replace_strict(self.sheet.labels[at], default=None, return_dtype=pl.String)
             cells = cells.cast(pl.String)
-            if has_stem(cells) or (statistics and at not in self.numeric):
-                rows = cells.str.strip_chars().str.contains(f"(?i){_LABEL}").arg_true()
+            if _has_stem(cells) or (statistics and at not in self.numeric):
+                cells, others = cells.str.strip_chars(), STATISTIC if statistics else "median"
+                rows = cells.str.contains(f"(?i)^(?:{_LABEL}|(?:{others}) ?:?)$").arg_true()
                 for row, text in zip(rows.to_list(), cells.gather(rows).to_list(), strict=True):
-                    if statistics or not re.fullmatch(f"(?i)(?!median)(?:{STATISTIC}) ?:?", text.strip()):
-                        found.setdefault(row, Label(row, at, text.strip()))
+                    found.setdefault(row, Label(row, at, intern(text)))
         return sorted(found.values(), key=lambda label: label.row)
 
 
-def has_stem(texts: pl.Series) -> bool:
+def _has_stem(texts: pl.Series) -> bool:
     return bool(texts.str.contains_any(list(STEMS), ascii_case_insensitive=True).any())

@@ -19,7 +19,7 @@ from fwl_cli.records.request import Reading
 from fwl_cli.records.result import Caution
 
 _MOST_SUBHEADERS = 4
-_PROBED_FILES = 12  # of a folder. The others are looked at if one of these has a row to leave out.
+_PROBED_FILES = 12  # of a large folder. The others are looked at if one of these has a row to leave out.
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,18 @@ class Thinned:
         return self.piece.locate(row + sum(at - before <= row for before, at in enumerate(self.left_out)))
 
 
-def observations(sheets: Sequence[Sheet], reading: Reading, wanted: Collection[str]) -> list[Sheet]:
+def observations(
+    sheets: Sequence[Sheet], reading: Reading, wanted: Collection[str], *, has_sign: bool = False
+) -> list[Sheet]:
+    """With `has_sign`, every file is judged whole."""
     files = {at: Cells(sheet, wanted, reading.decimal) for at, sheet in enumerate(sheets) if sheet.pieces}
     order, thinned = list(files), dict[int, Sheet]()
-    probed = dict.fromkeys([*order[:: -(-len(order) // _PROBED_FILES) or 1], *order[-1:]])
+    step = 1 if has_sign or len(order) <= 3 * _PROBED_FILES else -(-len(order) // _PROBED_FILES)
+    probed = dict.fromkeys([*order[::step], *order[-1:]])
     try:
         for chosen in (probed, [at for at in order if at not in probed]):
-            thinned |= {at: _thin(files[at], find_totals([files[at]], wanted), reading) for at in chosen}
+            for at in chosen:
+                thinned[at] = _thin(files[at], find_totals([files[at]], wanted, has_sign=has_sign), reading)
             if all(sheet is sheets[at] for at, sheet in thinned.items()):
                 break
     except InputError:
@@ -61,7 +66,7 @@ def observations(sheets: Sequence[Sheet], reading: Reading, wanted: Collection[s
         totals = []
         if len(files) > 1 and len({(*one.sheet.columns, *one.sheet.dtypes) for one in files.values()}) == 1:
             with suppress(InputError):
-                totals = find_totals(list(files.values()), wanted)
+                totals = find_totals(list(files.values()), wanted, has_sign=has_sign)
         if not totals:
             raise
         thinned = {at: _thin(cells, totals, reading) for at, cells in files.items()}

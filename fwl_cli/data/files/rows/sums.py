@@ -1,6 +1,5 @@
 """How well a row's numbers agree with the sums or means of other rows, as the chance that they would by accident."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +30,9 @@ def moments(values: Floats, centre: Floats) -> Floats:
 
 def running(blocks: Floats, counted: Mask) -> Floats:
     """The moments of the counted blocks before each block, and then of all."""
-    return np.concatenate([np.zeros_like(blocks[:1]), np.cumsum(blocks * counted[:, None, None], axis=0)])
+    sums = np.zeros((len(blocks) + 1, *blocks.shape[1:]))
+    np.multiply(blocks, counted[:, None, None], out=sums[1:])
+    return np.cumsum(sums, axis=0, out=sums)
 
 
 def match(values: Floats, others: Floats, centre: Floats) -> Match:
@@ -62,11 +63,6 @@ def match(values: Floats, others: Floats, centre: Floats) -> Match:
         ((by_sum < 0.2) & (nonzero > 2) & (spread > 0)).sum(axis=1),
         (by_mean < 0.2).sum(axis=1),
     )
-
-
-def best(matches: Sequence[Match]) -> tuple[Floats, Mask]:
-    """Each row's least chance, and whether all its numbers agree in some way."""
-    return np.min([one.chance for one in matches], axis=0), np.any([one.is_whole for one in matches], axis=0)
 
 
 def _rounding(values: Floats) -> Floats:

@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,8 @@ import polars as pl
 from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.lines import without
-from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label, has_stem
-from fwl_cli.data.files.rows.sums import Ints, Mask, best, match, moments, running
+from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label
+from fwl_cli.data.files.rows.sums import Ints, Mask, match, moments, running
 from fwl_cli.data.files.sheet import Piece
 from fwl_cli.errors import InputError
 
@@ -26,10 +26,12 @@ _SEARCHED_CELLS = 200_000
 _SINGLE_CELLS = 200_000  # Beyond these, the rows between labels are added up as they are read.
 _LONGEST_RUN = 2000  # of rows above a subtotal, where no other label marks their start
 _MOST_SEARCHES = 30
+_MOST_LAYERS = 4  # With totals by sex and by age, those by sex hold each row twice.
+_COMPARED_CELLS = 20_000  # at a time
 _ASIDE = r"(?: ?\(.*\)|,? (?:of |for )?all\b.*)?"  # after a label that is still bare
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Total:
     piece: Piece
     row: int
@@ -41,9 +43,9 @@ def named_totals(wanted: Collection[str]) -> frozenset[str]:
     return frozenset(one[1:-1] for one in wanted if re.fullmatch(f"(?is)'.*{KEYWORD}.*'", one))
 
 
-def find_totals(files: Sequence[Cells], wanted: Collection[str]) -> list[Total]:
+def find_totals(files: Sequence[Cells], wanted: Collection[str], *, has_sign: bool = False) -> list[Total]:
     """In one file, or in several that continue each other. Raises InputError where a row is in doubt."""
-    if not (files[0].numeric and any(map(_has_sign, files))):
+    if not (files[0].numeric and (has_sign or any(map(_has_sign, files)))):
         return []
     rows = _Rows(
         files, [(cells, piece) for cells in files for piece in ([cells.head] if cells.is_short else cells.sheet.pieces)]
@@ -62,6 +64,19 @@ def find_totals(files: Sequence[Cells], wanted: Collection[str]) -> list[Total]:
         raise rows.refusal(rows.marked[doubtful], rows.marked[borne], fact, label)
     rows.refuse_unlabelled(rows.marked[borne])
     return [Total(*rows.place(rows.marked[at])[1:], rows.labels[at].text) for at in np.flatnonzero(borne & ~is_named)]
+
+
+def refuse_total_folders(file: str, partitions: Mapping[str, str], wanted: Collection[str]) -> None:
+    for name, value in partitions.items():
+        if _is_total(value) and value not in named_totals(wanted):
+            raise InputError(f"{file} seems to hold the totals of other files. {_by_filter(name, value)}")
+
+
+def _by_filter(name: str, label: str) -> str:
+    column = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+    condition = f"{column} is distinct from '{label}'"
+    quoted = f'"{condition}"' if re.fullmatch(r"[\w ']+", condition) else shlex.quote(condition)
+    return f"Leave such rows out with --where {quoted}, or keep every row with --lines 1-."
 
 
 def _has_sign(cells: Cells) -> bool:
@@ -84,8 +99,8 @@ def _has_sign(cells: Cells) -> bool:
     else:
         is_searched = sheet.rows * len(cells.texts) <= _SEARCHED_CELLS
     if is_searched:
-        return any(cells.labels(piece) for piece in sheet.pieces if _may_have_label(piece))
-    opening, closing = (cells.labels(piece) if _may_have_label(piece) else [] for piece in (head, tail))
+        return any(cells.labels(piece) for piece in sheet.pieces)
+    opening, closing = cells.labels(head), cells.labels(tail)
     # A rating of "average" is no reason, nor is a firm's name among the rows.
     often = Counter(label.text for label in (*opening, *closing))
     outer = [one for one in opening if one.row < _LAST_ROWS] + [
@@ -94,13 +109,6 @@ def _has_sign(cells: Cells) -> bool:
     if any(map(_is_total, often)) or any(often[label.text] < 5 for label in outer):
         return True
     return bool(opening and _Rows([cells], [(cells, head)]).borne_out().any())
-
-
-def _may_have_label(piece: Piece) -> bool:
-    if not isinstance(piece, TextPiece):
-        return True
-    # Most of the text is digits, which are quicker to delete than to search.
-    return has_stem(pl.Series([piece.text().translate(None, b"0123456789.-").decode(errors="ignore")]))
 
 
 def _stands_out(row: Floats, others: Floats, rows: int) -> bool:
@@ -137,13 +145,14 @@ def _is_total(text: str) -> bool:
 
 def _labels(cells: Cells, piece: Piece, values: Floats, *, is_last: bool) -> list[Label]:
     """Those of rows that have a number. Min and SD count only at the very end."""
-    found = cells.labels(piece, statistics=is_last) if _may_have_label(piece) else []
+    found = cells.labels(piece, statistics=is_last)
     has_number, closing = np.isfinite(values).sum(axis=1) > 0, len(values) - LEAST_ROWS
-    return [one for one in found if has_number[one.row] and (one.row >= closing or not _is_statistic(one.text))]
+    statistics = set(filter(_is_statistic, {one.text for one in found}))
+    return [one for one in found if has_number[one.row] and (one.row >= closing or one.text not in statistics)]
 
 
 class _Rows:
-    """A table's numbers in blocks. A row that has a label, or is at an end, is a block of its own."""
+    """A table's numbers in blocks. A row that has a label, is at an end or is the largest is a block of its own."""
 
     def __init__(self, files: Sequence[Cells], pieces: Sequence[tuple[Cells, Piece]]) -> None:
         self.pieces, self.positions = pieces, files[0].numeric
@@ -155,9 +164,9 @@ class _Rows:
             if not len(values := cells.numbers(piece, self.positions)):
                 continue
             labels = _labels(cells, piece, values, is_last=index == len(pieces) - 1)
-            starts = self._starts(len(values), labels)
+            starts = self._starts(values, labels)
             found = np.searchsorted(starts, [one.row for one in labels]) + count
-            self.labels += [replace(one, row=int(at)) for one, at in zip(labels, found, strict=True)]
+            self.labels += [Label(int(at), one.column, one.text) for one, at in zip(labels, found, strict=True)]
             blocks.append(self._moments(values, starts))
             firsts.append(values[starts])
             places.append(np.column_stack([np.full(len(starts), index), starts]))
@@ -169,9 +178,10 @@ class _Rows:
         self.filled: Mask = self.blocks[:, 0].sum(axis=1) > 0
         self.marked: Ints = np.array([label.row for label in self.labels], np.intp)
 
-    def _starts(self, rows: int, labels: Sequence[Label]) -> Ints:
+    def _starts(self, values: Floats, labels: Sequence[Label]) -> Ints:
         """Of a piece's blocks."""
-        alone = np.array([*range(LEAST_ROWS), *range(rows - LEAST_ROWS, rows), *(label.row for label in labels)])
+        rows, marked = len(values), (label.row for label in labels)
+        alone = np.array([*range(LEAST_ROWS), *range(rows - LEAST_ROWS, rows), *marked, *_largest(values)])
         starts = np.arange(rows) if self.is_single else np.union1d(alone, alone + 1)
         return starts[(starts >= 0) & (starts < rows)]
 
@@ -217,10 +227,10 @@ class _Rows:
 
     def borne_out(self) -> Mask:
         """For each label, whether its row sums or averages a run of rows next to it, or all of them."""
-        borne = np.zeros(len(self.marked), bool)
-        if not self.labels:
-            return borne
-        chance, is_whole = np.ones(len(borne)), borne.copy()
+        borne = together = self._borne_together()
+        if together.all():
+            return together
+        chance, is_whole = np.ones(len(borne)), np.zeros_like(borne)
         is_statistic = self._where(_is_statistic)
         for attempt in range(6):
             # At first no labelled row counts as data. Then names may, and outer totals span the inner ones.
@@ -232,18 +242,40 @@ class _Rows:
                 chance, is_whole = np.fmin(chance, found), is_whole | whole
             if attempt == 0:
                 chance = np.fmin(chance, self._search(chance))
-            before, borne = borne, self._judge(chance, is_whole) & ~is_statistic
+            before, borne = borne, (together | self._judge(chance, is_whole)) & ~is_statistic
             if borne.all() or (borne == before).all():
                 break
         return borne
 
+    def _borne_together(self) -> Mask:
+        """In whatever order the rows are, subtotals add up to what the other rows do."""
+        borne, layers = np.zeros(len(self.marked), bool), np.arange(1, _MOST_LAYERS + 1)[:, None, None]
+        data = self._sum(self._all_but(self.marked))
+        owns = [self._sum(self.marked[family]) for family in self._families]
+        names = [own * ~self._is_bare[family[0]] for family, own in zip(self._families, owns, strict=True)]
+        for family, own, named in zip(self._families, owns, names, strict=True):
+            # Firms such as Total Energies may be among the rows that are summed.
+            others = np.concatenate([layers * data, layers * (data + sum(names) - named)])
+            # A level with as many rows as the rest has the same sum of years or ids.
+            sums = np.where(own[0] * 1.5 <= data[0], own[2] + own[0] * self.centre, np.nan)
+            found = match(sums[None], others, self.centre)
+            borne[family] = len(family) > 1 and ((found.sums > 0) & (found.chance < 1e-5)).any()
+        return borne
+
+    def _sum(self, blocks: Ints | Mask) -> Floats:
+        return np.asarray(self.blocks[blocks].sum(axis=0))
+
     def _compare(self, bounds: Ints, uncounted: Ints) -> tuple[Floats, Mask]:
         """With the run up to the bound above, the run down to the one below, all above, and all."""
-        counted, at = self._all_but(uncounted), self.marked
-        sums, edges = running(self.blocks, counted), np.concatenate([[0], bounds, [len(self.blocks)]])
-        above, below = edges[np.searchsorted(bounds, at)], edges[np.searchsorted(bounds, at, "right") + 1]
-        runs = (sums[at] - sums[above], sums[below] - sums[at + 1], sums[at], sums[at] + sums[-1] - sums[at + 1])
-        return best([match(self.values[at], run, self.centre) for run in runs])
+        sums, edges = running(self.blocks, self._all_but(uncounted)), np.concatenate([[0], bounds, [len(self.blocks)]])
+        chances, are_whole = [], []
+        for at in np.array_split(self.marked, len(self.marked) * len(self.positions) // _COMPARED_CELLS + 1):
+            above, below = edges[np.searchsorted(bounds, at)], edges[np.searchsorted(bounds, at, "right") + 1]
+            runs = (sums[at] - sums[above], sums[below] - sums[at + 1], sums[at], sums[at] + sums[-1] - sums[at + 1])
+            found = [match(self.values[at], run, self.centre) for run in runs]
+            chances.append(np.min([one.chance for one in found], axis=0))
+            are_whole.append(np.any([one.is_whole for one in found], axis=0))
+        return np.concatenate(chances), np.concatenate(are_whole)
 
     def _search(self, chance: Floats) -> Floats:
         """With runs of any length above, since some groups may lack a subtotal."""
@@ -284,6 +316,8 @@ class _Rows:
             elif _is_total(label.text):
                 is_spaced = (np.diff(rows) > 1).all() and (rows[0] == first or is_closing[family[-1]])
                 doubtful[family] = len(family) < 3 or is_spaced or borne[family].mean() >= 0.5
+                if not (doubtful[family] | borne[family]).all():
+                    doubtful[family] = self._is_margin(family)
             elif len(family) == 1 and is_closing[family[0]]:
                 # Further along a full row, "average" is as likely to be a rare answer. SD may be South Dakota.
                 stands_apart = label.column == 0 or label.column in self.positions or np.isnan(self.values[rows]).any()
@@ -293,13 +327,25 @@ class _Rows:
                 doubtful[family] = borne[family].mean() >= 0.5
         return doubtful & ~borne
 
+    def _is_margin(self, family: Ints) -> bool:
+        """Whether Total is no level like others: its numbers are far larger, or it has a row for each of theirs."""
+        own, data = self._sum(self.marked[family]), self._sum(self._all_but(self.marked))
+        with np.errstate(all="ignore"):
+            mean, usual = own[2] / own[0], data[2] / data[0]
+            error = np.sqrt((data[3] / data[0] - usual**2) * (1 / own[0] + 1 / data[0]))
+            if ((abs(mean + self.centre) > 1.5 * abs(usual + self.centre)) & (abs(mean - usual) > 4 * error)).any():
+                return True
+        column = [self.labels[family[0]].column]
+        counts = pl.concat(cells.load(piece, column)[0].alias("") for cells, piece in self.pieces).unique_counts()
+        return len(counts) > 2 and bool((abs(counts.to_numpy() / len(family) - 1) < 0.05).all())
+
     def refuse_unlabelled(self, totals: Ints) -> None:
         counted = self._all_but(totals) & self.filled
         if len(rows := np.flatnonzero(counted)) <= LEAST_ROWS:
             return
-        whole, last = self.blocks[counted].sum(axis=0), rows[-_LAST_ROWS:]
+        whole, last = self._sum(counted), rows[-_LAST_ROWS:]
         # World may be anywhere in the alphabet, but is the largest.
-        largest = rows[np.nan_to_num(abs(self.values[rows])).argmax(axis=0)] if self.is_single else rows[:0]
+        largest = rows[_largest(self.values[rows])]
         alone = np.array([rows[0], *sorted({*largest} - {rows[0], *last})])
         ends = np.concatenate([alone, last])
         others = whole - np.concatenate([self.blocks[alone], self.blocks[last][::-1].cumsum(axis=0)[::-1]])
@@ -332,17 +378,18 @@ class _Rows:
             sure = [self._line(at) for at in totals]
             out = without(first, {*sure, *map(self._line, blocks)}, last)
             ways = f"Leave it out with --lines {out}, or keep it with --lines {without(first, sure, last)}."
-        if label and label.column not in self.positions and (name := cells.sheet.columns[label.column]):
-            column = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
-            condition = f"{column} is distinct from '{label.text}'"
-            if len(blocks) + len(totals) > LEAST_ROWS and "'" not in label.text:
-                quoted = f'"{condition}"' if re.fullmatch(r"[\w ']+", condition) else shlex.quote(condition)
-                ways = f"Leave such rows out with --where {quoted}, or keep every row with --lines 1-."
+        name = label and label.column not in self.positions and cells.sheet.columns[label.column]
+        if label and name and len(blocks) + len(totals) > LEAST_ROWS and "'" not in label.text:
+            ways = _by_filter(name, label.text)
         return InputError(f"{message} {ways}")
 
     def _line(self, block: int) -> int:
         _, piece, row = self.place(block)
         return int(piece.locate(row).split()[-1])
+
+
+def _largest(values: Floats) -> Ints:
+    return np.asarray(np.fmax(abs(values), 0).argmax(axis=0))
 
 
 def _is_statistic(text: str) -> bool:
