@@ -59,6 +59,7 @@ class WaldTest:
     p: float | None
     df: float | None = None  # of the denominator
     thin: tuple[str, ...] = ()  # the terms that lower `df`, or leave `p` undefined
+    conventional_p: float | None = None  # where `thin` moves `p`
     coef: float | None = None  # of a single restriction: its left side less its right
     se: float | None = None
     ci_low: float | None = None

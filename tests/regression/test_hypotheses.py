@@ -99,6 +99,7 @@ def test_a_contrast_has_its_own_effective_number():
     shares = dummies(d["g"]).T @ (influence @ [1, -1]) ** 2
     difference, total = found.tests.values()
     assert difference.df == pytest.approx(shares.sum() ** 2 / (shares @ shares) - 1) and total.df == 39
+    assert difference.conventional_p == pytest.approx(stats.f.sf(difference.f, 1, 39))
     assert difference.p == pytest.approx(2 * stats.t.sf(abs(difference.coef / difference.se), difference.df))
 
 

@@ -95,7 +95,9 @@ class Coefficients:
         each = {self.names[term]: self.term_df(term) or 0 for term in terms}
         if (least := min(each.values())) < q - 1e-9:
             return WaldTest(names, f, None, None, tuple(name for name, df in each.items() if df < q))
-        return WaldTest(names, f, f_tail(f * (least - q + 1) / least, q, least - q + 1), least - q + 1, thin)
+        df = least - q + 1
+        usual = None if self.solution.covariance.term_df or df == self.df else f_tail(f, q, self.df)
+        return WaldTest(names, f, f_tail(f * df / least, q, df), df, thin, usual)
 
     def restrictions(self, level: float) -> WaldTest:
         """That every term is zero, where each is a restriction's left side less its right. One has an interval."""

@@ -138,6 +138,8 @@ def wald(test: WaldTest, df: int) -> str:
         return "undefined, as their variance matrix is singular"
     if test.thin:  # Its p is not that of F on the degrees of freedom that would stand beside it.
         reason = f"as few clusters or rows carry {listed(test.thin)}"
+        if test.conventional_p is not None:
+            reason += f". On the conventional {df:,} df, {p_clause(test.conventional_p)}"
         return f"F = {statistic(test.f)}, {p_clause(test.p)} on {degrees(test.df)} df, {reason}"
     if test.df not in (None, df):  # CR2's own
         return f"F = {statistic(test.f)}, {p_clause(test.p)} on {degrees(test.df)} df"
