@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.records.request import Allowance
 from fwl_cli.regression.design import pairs
 from fwl_cli.regression.effects import elimination, parameters, schur, solver
 from fwl_cli.regression.partial import leverage
@@ -205,3 +206,29 @@ def test_long_blocks_with_runs_or_scattered_text_levels(order):
     scores = (x * (y - coef * x)).sum(axis=1)
     assert found.coef == pytest.approx(coef, rel=1e-11)
     assert found.se**2 == pytest.approx(scores @ scores / (x * x).sum() ** 2 * 15_000 / 14_999 * (n - 1) / (n - 5))
+
+
+def test_the_factors_solve_for_a_remainder_near_rounding_error(monkeypatch):
+    """As a round of refinement asks them to. Rounding error in the null space must not spoil the steps."""
+    for name in ("DENSE_LEVELS", "PATIENCE"):
+        monkeypatch.setattr(solver, name, 0)
+    rng = np.random.default_rng(0)
+    d = factors_for("disconnected", rng)
+    table, f, g = dummies(d["f0"]).T @ dummies(d["f1"]), ("f",), ("g",)
+    system = schur.Reduced({f: table.sum(axis=1), g: table.sum(axis=0)}, {(f, g): table}, 1)
+    right = 1e-11 * system.apply(rng.normal(size=(system.size, 5))) + 1e-14 * rng.normal(size=(system.size, 5))
+    solved, _ = solver.Solver(system, Allowance(2**30, 2**30, 1))(right, np.ones(5))
+    assert np.abs(right - system.apply(solved)).max() < 1e-13
+
+
+@pytest.mark.parametrize(("shape", "factorised"), [("movers", False), ("chain", True)])
+def test_a_factorisation_is_taken_only_where_it_is_cheaper(shape, factorised, monkeypatch):
+    taken, factorise = [], solver.Solver._factorise
+    monkeypatch.setattr(solver.Solver, "_factorise", lambda *a, **k: (taken.append(1), factorise(*a, **k)))
+    rng, n = np.random.default_rng(0), 60_000
+    worker = rng.integers(0, 12_000, n)
+    moved = np.where(rng.random(n) < 0.9, worker % 2000, rng.integers(0, 2000, n))
+    d = {"worker": worker, "firm": moved if shape == "movers" else worker % 2000 + rng.integers(0, 2, n)}
+    d |= {"x": rng.normal(size=n), "y": rng.normal(size=n), "w": rng.lognormal(0, 2, n)}
+    assert fit(d, absorb="worker firm", weights="w").orthogonality < 1e-11
+    assert bool(taken) == factorised

@@ -19,6 +19,7 @@ ROUGH = 1e-6  # enough for cross-products, whose error is its square
 PATIENCE = 60  # iterations before a sparse factorisation is considered
 MOST_ITERATIONS = 20_000
 MOST_FLOPS = 5e10
+FLOPS_PER_ENTRY = 20  # that a factorisation does in the time that an iteration takes for one entry and one column
 NEAR = 48
 BYTES_PER_ENTRY = 60  # of a sparse matrix and of its factors
 RIDGE = 1e-11  # makes the singular system factorisable; the iteration removes its bias
@@ -52,14 +53,39 @@ class Solver:
         if rough and self._iterate(solution, left, PATIENCE // 2, ROUGH, impatient=True):
             return solution * scale, left * scale
         if rough or not self._iterate(solution, left, PATIENCE, impatient=not self.factor):
-            if self.matrix is None and system.formed_entries() <= self.most_entries:
-                self.matrix = system.sparse()
-                self._diagonal = self.matrix.diagonal()
-            self._factorise(MOST_FLOPS)
-            if not self._iterate(solution, left, 10 * PATIENCE):
-                self._factorise(MOST_FLOPS, or_in_part=True)
-                self._iterate(solution, left, MOST_ITERATIONS)
+            self._persevere(solution, left)
         return solution * scale, None
+
+    def _persevere(self, solution: Floats, left: Floats) -> None:
+        """Where iteration is slow. It goes on until it has cost about as much as a factorisation would."""
+        if self.matrix is None and self.system.formed_entries() <= self.most_entries:
+            self.matrix = self.system.sparse()
+            self._diagonal = self.matrix.diagonal()
+        if self.matrix is not None and not self.factor:
+            widths, work = self._ordering[1], FLOPS_PER_ENTRY * (self.matrix.nnz + 10 * len(left)) * left.shape[1]
+            affordable = int(widths @ widths / work) if widths @ widths <= MOST_FLOPS else 0
+            if affordable > PATIENCE and self._iterate(solution, left, affordable):
+                return
+        self._factorise()
+        if not self._iterate(solution, left, 10 * PATIENCE):
+            self._factorise(or_in_part=True)
+            self._iterate(solution, left, MOST_ITERATIONS)
+
+    def _apply(self, effects: Floats) -> Floats:
+        system, matrix = self.system, self.matrix
+        return system.apply(effects) if matrix is None or matrix.nnz > 3 * system.entries else matrix @ effects
+
+    def _correct(self, solution: Floats, left: Floats, factor: Operator) -> None:
+        """Iterative refinement, in place, for as long as it is quick.
+
+        The factors magnify the rounding error that lies in the null space by 1 / RIDGE. That changes no fitted value,
+        but beside a small residual it would spoil the step lengths of conjugate gradients.
+        """
+        before, weights = np.inf, self.system.weights[:, None]
+        while TOLERANCE**2 / 100 < (squares := _dots(left, left / weights).max(initial=0)) < before / 10:
+            step, before = factor(left), squares
+            solution += step
+            left -= self._apply(step)
 
     @cached_property
     def _diagonal(self) -> Floats:
@@ -77,8 +103,8 @@ class Solver:
 
         If `impatient`, it stops as soon as its pace shows that `most` iterations will not do.
         """
-        system, matrix = self.system, self.matrix
-        apply = system.apply if matrix is None or matrix.nnz > 3 * system.entries else matrix.__matmul__
+        if self.factor:
+            self._correct(solution, left, self.factor)
         precondition, pace = self.factor or self._jacobi.__mul__, [np.inf] * 3
         weights = self.system.weights[:, None]
         active = np.flatnonzero(_dots(left, left / weights) > (tolerance / 10) ** 2)
@@ -89,7 +115,7 @@ class Solver:
             step = precondition(residual)
             product = _dots(residual, step)
             direction = step + direction * (product / previous)
-            image = apply(direction)
+            image = self._apply(direction)
             curvature = _dots(direction, image)
             # Without curvature the direction lies in the null space, and only rounding error is left.
             moves = curvature > 1e-15 * _dots(direction, direction * weights)
@@ -109,7 +135,7 @@ class Solver:
         left[:, active] = residual
         return not len(active)
 
-    def _factorise(self, most_flops: float, *, or_in_part: bool = False) -> None:
+    def _factorise(self, *, or_in_part: bool = False) -> None:
         """With `or_in_part`, a matrix whose factors would fill in has only its entries near the diagonal factorised.
 
         Those hold its thin parts, such as chains, where iteration crawls. The well-connected core needs no help.
@@ -120,7 +146,7 @@ class Solver:
         from scipy.sparse.linalg import splu
 
         order, widths = self._ordering
-        whole = widths @ widths <= most_flops and widths.sum() <= self.most_entries
+        whole = widths @ widths <= MOST_FLOPS and widths.sum() <= self.most_entries
         if not whole and not (or_in_part and NEAR * len(order) <= self.most_entries):
             return
         matrix, ridge = self.matrix[order][:, order], RIDGE * self.system.weights[order]
