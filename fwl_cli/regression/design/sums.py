@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Floats, Source
+from fwl_cli.batch import Batch, Floats, Source
 from fwl_cli.errors import InputError
+from fwl_cli.keys import distinct
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.blocks import Block, Formula, Frame, Part, cross
+from fwl_cli.regression.design.blocks import Block, Dummies, Formula, Frame, Part, cross
 from fwl_cli.regression.design.pairs import Matrix, Pair, PairPlan, as_dense, in_threads
 
 
@@ -65,8 +66,29 @@ def take_sums(source: Source, frame: Frame, factors: Sequence[Term], plans: Mapp
 
 def sums_of(columns: Formula, source: Source, frame: Frame, factors: Sequence[Term]) -> Sums:
     """One pass over columns that are formed from the model's."""
+    if frame.wide and factors:
+        return _sums_in_turn(columns, source, frame, factors)
     totals = frame.total(source, partial(_of_formed, columns, factors), "refining", len(columns))
     return Sums(_finite(totals["gram"]), {factor: totals["levels", factor].table for factor in factors}, {}, {})
+
+
+def _sums_in_turn(columns: Formula, source: Source, frame: Frame, factors: Sequence[Term]) -> Sums:
+    """Wide columns make a batch's sums far larger than the batch, so each block adds straight to the grand total."""
+    gram, tables = np.zeros((len(columns),) * 2), {f: np.zeros((frame.size(f), len(columns))) for f in factors}
+    with np.errstate(over="ignore", invalid="ignore"):
+        for batch in source.map(_itself, "refining"):
+            for block in frame.blocks(batch, len(columns)):
+                weighted = block.weighted(formed := columns(block))
+                gram += cross(weighted, formed)
+                for factor, table in tables.items():
+                    dummies = block.dummies(factor)
+                    levels, places = distinct(dummies.codes)
+                    table[levels] += Dummies(places, len(levels), dummies.times).cross(weighted).table
+    return Sums(_finite(gram), tables, {}, {})
+
+
+def _itself(batch: Batch) -> Batch:
+    return batch
 
 
 def crossed(pairs: Mapping[Pair, Matrix], first: Part, second: Part) -> Matrix:

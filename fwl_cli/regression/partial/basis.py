@@ -150,6 +150,7 @@ class Basis:
         weights, self._removed = self.expand(step.T)
         self.transform, self.refined = weights.T.copy(), True
         self.transform[list(self.lost)] = 0
+        self._elimination = None  # It may hold the last round's sums.
         with self._clock("sums"):
             columns = self.frame.formula(self.transform.T, self._removed)
             sums = sums_of(columns, self._sample.source, self.frame, list(self._removed))
