@@ -27,7 +27,7 @@ from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.methods import Command, method_of
 from fwl_cli.multiple_tests import with_adjusted
-from fwl_cli.records.request import Allowance, Model, Progress, Request, Term
+from fwl_cli.records.request import Allowance, Model, Progress, Request, Term, whole_name
 from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.records.specifications import count_of
 from fwl_cli.regression.fitted import Fitted, largest_footprint
@@ -321,7 +321,15 @@ class Run:
             return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
         records, fitted, cautions = answer.records, answer.fitted, pool.view.reader.cautions
         fits = tuple(
-            replace(fit, timings={**fit.timings, "read": clock.collect()}, warnings=(*fit.warnings, *cautions))
+            replace(
+                fit,
+                timings={**fit.timings, "read": clock.collect()},
+                warnings=(*fit.warnings, *cautions),
+                controls={whole_name(name): use for name, use in fit.controls.items()}
+                if model.derive
+                else fit.controls,
+                transforms=pool.figures,
+            )
             for fit in records
             if isinstance(fit, Fit)
         )

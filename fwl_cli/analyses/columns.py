@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fwl_cli.data.dataset.whole import prepare
 from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
-from fwl_cli.data.execution.stream import Threads
+from fwl_cli.data.execution.stream import Stream, Threads
 from fwl_cli.data.files.stack import Stack
 from fwl_cli.data.files.table import open_table
 from fwl_cli.data.spec.ambiguities import check_case, refuse_sentinels
@@ -132,7 +133,8 @@ class _Summary:
             evidence = [found for _, found in self.threads.map(stored.read, self.table.parts)]
             reader = derived_reader(stored.settle(evidence), roles)
         while True:
-            frames, seen = zip(*self.threads.map(reader.read, self.table.parts), strict=True)
+            parts = prepare([reader], Stream(self.table.parts, self.threads), self.rows, self.memory).parts
+            frames, seen = zip(*self.threads.map(reader.read, parts.items), strict=True)
             if (settled := reader.settle(seen)) is reader:
                 return reader, frames
             reader = settled

@@ -24,16 +24,16 @@ Format = Annotated[
 ]
 
 ARGUMENTS, PAPER = "Arguments", "A table for a paper"  # the first section of help, and the last
-_MAIN = "Main options (a list takes spaces, commas and globs such as 'c*')"
+_MAIN = "Main options (a list takes commas, globs such as 'c*', and SQL such as 'ln(x)')"
 _HELP = {
     ARGUMENTS: {
         "file": ("FILE", "A data file, a folder, a quoted glob, or - for standard input. It comes before the options."),
     },
     _MAIN: {
         "y": ("COL...", "Outcomes, each fitted on its own complete rows."),
-        "treat": ("COL...", "Treatments, fitted jointly. a:b is an interaction."),
+        "treat": ("COL...", "Treatments, fitted jointly. a:b is an interaction, and a*b adds a and b."),
         "controls": ("COL...", "Controls. Text and dates are one-hot encoded. A literal ... is every other column."),
-        "absorb": ("COL...", "Fixed effects. a:b combines two factors."),
+        "absorb": ("COL...", "Fixed effects. a:b combines two factors, and unit[year] adds slopes."),
         "cluster": ("COL...", "Cluster the standard errors, one way or several."),
         "se": ("TYPE", "iid (the default), hc0, hc1, hc2, hc3, nw, dk or conley; with --cluster, cr1, cr2 or cr3."),
         "where": ("SQL", "Keep the rows where this holds. May be repeated."),
@@ -62,9 +62,9 @@ _HELP = {
         "keep_singletons": ("", "Keep rows that are alone in an absorbed level."),
     },
     "Inference": {
-        "time": ("COL", "For --se nw, --se dk and did: the period, as a whole number or a date."),
+        "time": ("COL", "For lag(), --se nw, --se dk and did: the period, as a whole number or a date."),
         "lags": ("L", "For --se nw (Newey-West) and dk (Driscoll-Kraay): the longest lag."),
-        "panel": ("COL", "For --se nw and did: the unit that is followed over time."),
+        "panel": ("COL", "For lag(), --se nw and did: the unit that is followed over time."),
         "coordinates": ("COL...", "For --se conley: the latitude and the longitude, in degrees."),
         "cutoff": ("KM", "For --se conley: the distance within which errors may be correlated."),
         "bootstrap": ("B", "With --cluster: add the wild cluster bootstrap's p and interval, from B draws."),

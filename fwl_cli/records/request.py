@@ -1,5 +1,6 @@
 """What is asked: the options as typed, and as resolved."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -126,7 +127,7 @@ class Model(Choices):
     coordinates: tuple[str, ...] = ()
     exposure: str | None = None
     cluster: tuple[Term, ...] = ()
-    derive: Mapping[str, str] = field(default_factory=dict)  # name to SQL, in order
+    derive: Mapping[str, str] = field(default_factory=dict)  # name to SQL, in order; expressions in place too
     by: tuple[str, ...] = ()
     steps: tuple[Item, ...] = ()  # `controls`, `absorb` and `slopes` hold the terms of every item
     optional: tuple[Item, ...] = ()
@@ -134,6 +135,11 @@ class Model(Choices):
     @property
     def items(self) -> tuple[Item, ...]:
         return self.steps or self.optional
+
+    def absorbed_name(self, term: Term) -> str:
+        """With its slopes, if it is an absorbed factor that has any."""
+        slopes = self.slopes.get(term_name(term)) if term in self.absorb else None
+        return term_name(term) + (f"[{','.join(whole_names(slopes))}]" if slopes else "")
 
     @property
     def se_type(self) -> SeType:
@@ -149,8 +155,9 @@ class Model(Choices):
 
     @cached_property
     def periods(self) -> Term:
-        """The columns that place a row in time, for Newey–West and Driscoll–Kraay."""
-        return tuple(name for name in (self.panel, self.time) if name)
+        """The columns that place a row in time, where the fit itself needs them and not only a lag."""
+        is_needed = self.se in ("nw", "dk") or self.method == "did"
+        return tuple(name for name in (self.panel, self.time) if name and is_needed)
 
     @property
     def grouping_columns(self) -> tuple[str, ...]:
@@ -199,6 +206,15 @@ class Allowance:
 def union(terms: Iterable[Iterable[str]]) -> Term:
     """The names in any of `terms`, each once, in order."""
     return tuple(dict.fromkeys(name for term in terms for name in term))
+
+
+def whole_name(name: str) -> str:
+    """For a term with a column of a spline or polynomial, such as poly(x, 3)[2], the name of them all."""
+    return re.sub(r"(?i)(\b(?:spline|poly) *\(.*?\))\[\d+\]", r"\1", name) if ")[" in name else name
+
+
+def whole_names(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(whole_name, names)))
 
 
 def term_name(term: Term) -> str:

@@ -237,6 +237,7 @@ class Fit:
     did: Imputation | None = None
     negative_weight_share: float | None = None  # of the treated rows, in a two-way fit of a staggered treatment
     specification: tuple[str, ...] | None = None  # the items of --steps or --optional that were added
+    transforms: Mapping[str, Mapping[str, float | tuple[float, ...]]] | None = None  # knots, cuts and limits, by call
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fwl_cli.analyses.explain import sensitivity
-from fwl_cli.analyses.explain.benchmark import Benchmark, Squares, find_benchmark, partial_r2, squares_of
+from fwl_cli.analyses.explain.benchmark import Benchmark, Squares, find_benchmark, joint_name, partial_r2, squares_of
 from fwl_cli.analyses.explain.clusters import influential_clusters
 from fwl_cli.analyses.explain.ids import find_id, with_ids
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.rows import RowFindings
 from fwl_cli.pipeline import Outcome, Run, open_run
-from fwl_cli.records.explanation import JOINER, Explained, Explanation, SeFactors
-from fwl_cli.records.request import Progress, Request, term_name
+from fwl_cli.records.explanation import Explained, Explanation, SeFactors
+from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Fit
 from fwl_cli.regression.fitted import AGREEMENT, Fitted
 
@@ -99,7 +99,7 @@ class _Explainer:
         if term not in fit.raw or self.shifts is None:
             return None
         place, full, raw = (self.terms.index(term), self.outcomes.index(fit.outcome)), fit.fwl[term], fit.raw[term]
-        shifts = {JOINER.join(map(term_name, group)): float(table[place]) for group, table in self.shifts.items()}
+        shifts = {joint_name(self.model, group): float(table[place]) for group, table in self.shifts.items()}
         gap = abs(math.fsum(shifts.values()) - (full.coef - raw.coef))
         return shifts if gap <= AGREEMENT * max(abs(full.coef), abs(raw.coef), full.se, raw.se) else None
 

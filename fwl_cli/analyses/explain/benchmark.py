@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from fwl_cli.batch import Sample
 from fwl_cli.data.spec.names import Names
+from fwl_cli.data.spec.sql.syntax import tokens_of
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.pipeline import Run
 from fwl_cli.records.explanation import JOINER
-from fwl_cli.records.request import Model, Term, term_name
+from fwl_cli.records.request import Model, Term, term_name, whole_names
 from fwl_cli.records.result import Fit
 from fwl_cli.regression.fitted import Fitted
 
@@ -33,10 +34,7 @@ class Benchmark:
     """One control or absorbed factor, or several taken together."""
 
     terms: tuple[Term, ...]
-
-    @property
-    def name(self) -> str:
-        return JOINER.join(map(term_name, self.terms))
+    name: str
 
     def squares_without(self, model: Model, sample: Sample, full: Fit) -> Squares | str:
         """Or why it measures nothing."""
@@ -55,14 +53,27 @@ class Benchmark:
 
 def find_benchmark(typed: Sequence[str], run: Run) -> Benchmark:
     model = run.model
-    named = Names([*run.table.columns, *model.derive], run.table.name).terms(typed, "--benchmark")
+    in_place = run.pool.view.reader.roles.options
+    names = Names([*run.table.columns, *(name for name in model.derive if name not in in_place)], run.table.name)
+    names.spellings = {tokens_of(model.derive[name]): model.derive[name] for name in in_place}
+    named, slopes = names.absorbed(typed, "--benchmark")
+    for factor, columns in slopes.items():
+        if set(columns) != set(model.slopes.get(factor, ())):
+            raise InputError(
+                f"--benchmark takes '{factor}' with all its slopes in --absorb. Name it alone."
+            )
     held = model.controls + model.absorb
     for term in named:
         if set(term) not in map(set, held):
             raise InputError(
                 f"--benchmark names '{term_name(term)}', which is not held fixed. Add it to --controls or --absorb."
             )
-    return Benchmark(tuple(term for term in dict.fromkeys(held) if set(term) in map(set, named)))
+    terms = tuple(term for term in dict.fromkeys(held) if set(term) in map(set, named))
+    return Benchmark(terms, joint_name(model, terms))
+
+
+def joint_name(model: Model, terms: Sequence[Term]) -> str:
+    return JOINER.join(whole_names(map(model.absorbed_name, terms)))
 
 
 def partial_r2(full: float, short: float) -> float:

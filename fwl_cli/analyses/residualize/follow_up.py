@@ -16,13 +16,14 @@ from fwl_cli.data.files.protocol import Table
 from fwl_cli.data.files.stack import Stack
 from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.names import Names
+from fwl_cli.data.spec.sql.syntax import WHOLE, calls
 from fwl_cli.data.types.shapes import BLANKS
 from fwl_cli.records.request import Model, Reading, Request, term_name, union
 from fwl_cli.regression.fitted import Fitted
 from fwl_cli.report.formats.escape import plain, spreadsheet
 
 _FROM_RESIDUALS = (None, "iid", "hc0", "hc1", "cr1", "nw", "dk", "conley")
-_REPEATED = ("weights", "freq_weights", "se", "time", "lags", "panel", "coordinates", "cutoff", "level", "df")
+_REPEATED = ("weights", "freq_weights", "se", "lags", "coordinates", "cutoff", "level", "df")
 _SPELLINGS = {
     "comma": r"^[^.]*\d,\d[^.]*$",
     "point": r"\d\.\d",
@@ -79,6 +80,8 @@ class FollowUp:
             derive=tuple(text for text in request.derive if split_derive(text)[0] in self._rederived),
             # The rows that the filter removed may hold values that a fit refuses, such as negative weights.
             where=(f"{_identifier(residuals[0])} IS NOT NULL",) if model.where and needed else (),
+            time=model.time if model.periods else None,
+            panel=model.panel if model.periods else None,
             no_intercept=True,
             # With clusters, K enters only their correction, which leaves out the effects nested in them.
             extra_df=(fitted.cluster_parameters if model.cluster else fitted.parameters) - terms,
@@ -96,6 +99,8 @@ class FollowUp:
             return f"{model.se} needs each row's leverage on the controls. Fit the original file, or use --se hc1"
         if model.method not in ("ols", "dml") or model.bootstrap or model.se not in _FROM_RESIDUALS:
             return "this method or SE needs more than the residuals. Fit the original file"
+        if whole := [name for name in self._rederived if calls(model.derive[name], WHOLE)]:
+            return f"'{whole[0]}' depends on other rows. Add --derived"
         if self._left_out:
             return f"it needs {', '.join(map(repr, self._left_out))}, which --only leaves out"
         for name in self._with_commas():

@@ -75,6 +75,7 @@ class Dataset:
     summaries: Mapping[str, Summary]
     dictionaries: Mapping[str, Dictionary]
     batches: Sequence[Batch] | None  # where they are held
+    shifted_bytes: int = 0  # of the lagged columns that the parts carry
 
     @property
     def size(self) -> int:
@@ -86,7 +87,7 @@ class Dataset:
 
     @property
     def table_bytes(self) -> int:
-        return BYTES_PER_VALUE // 2 * sum(map(len, self.dictionaries.values()))
+        return self.shifted_bytes + BYTES_PER_VALUE // 2 * sum(map(len, self.dictionaries.values()))
 
     @cached_property
     def gaps(self) -> frozenset[str]:

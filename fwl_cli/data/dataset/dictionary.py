@@ -13,7 +13,7 @@ import polars as pl
 
 from fwl_cli.batch import MISSING, Ints
 from fwl_cli.data.dataset.key_table import KeyTable, grown
-from fwl_cli.data.dataset.periods import period_numbers
+from fwl_cli.data.dataset.periods import spacing
 from fwl_cli.records.request import Value
 
 ALWAYS_SORTED = 2**14  # levels of text
@@ -27,6 +27,14 @@ def as_factor(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         return column.fill_nan(None).set(column == 0, 0.0)  # -0.0 has other bits
     return column.cast(pl.Int8) if column.dtype == pl.Null else column
+
+
+def plain_value(value: Any, dtype: pl.DataType) -> Value:
+    if isinstance(value, float):
+        # NumPy prints a single-precision 0.1 as 0.1.
+        value = float(str(np.float32(value))) if dtype == pl.Float32 else value
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    return value if isinstance(value, str | int) else str(value)
 
 
 class Encoder:
@@ -129,15 +137,10 @@ class Dictionary:
         return len(self.counts)
 
     def __getitem__(self, index: int, /) -> Value:
-        value = self.series.item(index)
-        if isinstance(value, float):
-            # NumPy prints a single-precision 0.1 as 0.1.
-            value = float(str(np.float32(value))) if self.series.dtype == pl.Float32 else value
-            return int(value) if value.is_integer() and abs(value) < 2**63 else value
-        return value if isinstance(value, str | int) else str(value)
+        return plain_value(self.series.item(index), self.series.dtype)
 
     def numbers(self) -> Ints:
-        return period_numbers(self.series)
+        return spacing(self.series)[0]
 
     @cached_property
     def encoder(self) -> Encoder:

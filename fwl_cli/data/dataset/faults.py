@@ -48,7 +48,7 @@ def _tests(
 ) -> Iterator[tuple[str, str, NDArray[Any], Mask]]:
     model = roles.model
     cleared = {name for name, summary in summaries.items() if summary.largest <= LARGEST}
-    for name in union((model.columns, *(names.values() for names in roles.mentions.values()), model.derive)):
+    for name in union((model.columns, roles.inputs, model.derive)):
         if (name in cleared and name not in model.derive) or not frame[name].dtype.is_float():
             continue
         values = as_array(frame[name])
@@ -95,8 +95,11 @@ def refuse_faults(found: Sequence[Sequence[Fault]], table: Table, model: Model) 
 
 def _words(fault: Fault, model: Model) -> tuple[str, str]:
     name = fault.column if fault.column.isidentifier() else '"' + fault.column.replace('"', '""') + '"'
+    sql = model.derive.get(fault.column, "")
+    is_in_place = bool(sql) and fault.column.startswith(sql)
+    name = (sql if re.fullmatch(r"\w+\([^()]*\)", sql) else f"({sql})") if is_in_place else name
     finite = f"--where {shlex.quote(f'abs({name}) < 1e308')}"
-    logged = re.fullmatch(r"ln\s*\(([^()]*)\)", model.derive.get(fault.column, "").strip(), re.IGNORECASE)
+    logged = re.fullmatch(r"ln\s*\(([^()]*)\)", sql.strip(), re.IGNORECASE)
     if fault.kind == "undefined" and fault.value == -np.inf and logged and fault.column in model.y:
         outcome = shlex.quote(logged[1].strip().strip('"'))
         return (
@@ -116,7 +119,7 @@ def _words(fault: Fault, model: Model) -> tuple[str, str]:
         ),
         "infinite": ("is infinite", f"Mend the file, or leave those rows out with {finite}."),
         "undefined": (
-            f"= {model.derive.get(fault.column)} is not finite",
+            "is not finite" if is_in_place else f"= {sql} is not finite",
             f"Leave those rows out with {finite}, or change the expression.",
         ),
         "huge": (f"is beyond ±{LARGEST:g}", "Rescale it with --derive, or mark a missing-value code with --na."),

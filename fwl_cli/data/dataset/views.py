@@ -10,6 +10,7 @@ import polars as pl
 from fwl_cli.data.dataset.dataset import Columns, Dataset, Summary, as_array, read_dataset
 from fwl_cli.data.dataset.dictionary import as_factor
 from fwl_cli.data.dataset.faults import Fault, find_faults, refuse_faults, refuse_tiny
+from fwl_cli.data.dataset.whole import Stored, prepare
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.files.protocol import Reader, Table
 from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader
@@ -61,6 +62,7 @@ class View:
         """Models may give one name to different derived columns, and each has its own filter."""
         model, schema = self.model, self.reader.schema
         source = repr((model.derive, model.where, model.by, model.panel, model.time, model.freq_weights))
+        source += repr([step.call for step in self.reader.program.whole])  # A polynomial may be centred or not.
         return {name: f"{name}\0{source if name in (PASSES, *model.derive) else schema[name]}" for name in names}
 
 
@@ -77,24 +79,31 @@ def read_views(
         readers = [derived_reader(stored, roles) for roles in models]
     while True:
         views = [View(reader) for reader in readers]
-        dataset, found = read_dataset(parts, partial(_inspect, views), union(v.ordered for v in views), memory)
+        prepared = prepare(readers, parts, table.estimated_rows, memory)
+        inspect, left = (
+            partial(_inspect, views, prepared.stored),
+            replace(memory, free=memory.free - prepared.kept_bytes),
+        )
+        dataset, found = read_dataset(prepared.parts, inspect, union(view.ordered for view in views), left)
         readers = [view.reader.settle([part[i][0] for part in found]) for i, view in enumerate(views)]
         if all(reader is view.reader for reader, view in zip(readers, views, strict=True)):
             break
-        del dataset
+        del dataset, found, prepared
     for i, view in enumerate(views):
         refuse_faults([part[i][1] for part in found], table, view.model)
         refuse_tiny({name: dataset.summaries[key] for name, key in view.numbers.items()})
-    return dataset, views
+    return replace(dataset, shifted_bytes=prepared.kept_bytes), views
 
 
 def _evidence(reader: Reader, part: Any) -> Any:
     return reader.read(part)[1]
 
 
-def _inspect(views: Sequence[View], part: Any) -> tuple[Columns, Mapping[str, Summary], list[tuple[Any, list[Fault]]]]:
+def _inspect(
+    views: Sequence[View], held: dict[int, Stored], part: Any
+) -> tuple[Columns, Mapping[str, Summary], list[tuple[Any, list[Fault]]]]:
     """With each view's evidence on the types, and its faults."""
-    stored = views[0].reader.stored.read(part)
+    stored = held.pop(id(part), None) or views[0].reader.stored.read(part)
     numbers, summaries, found = {}, {}, []
     factors: dict[str, pl.Series] = {}
     for view in views:

@@ -24,6 +24,7 @@ class Rule:
     weights: str | None = None
     frequencies: str | None = None  # the column that says how many rows each row stands for
     optional: frozenset[str] = frozenset()  # columns whose missing values drop no row
+    lagged: frozenset[str] = frozenset()  # those of `gaps` that rest on a lag
 
     def missing(self, batch: Batch, name: str) -> Mask:
         found: Mask = batch.codes[(name,)] == MISSING if (name,) in batch.codes else np.isnan(batch.column(name))
@@ -130,6 +131,7 @@ class Counts:
     n: int = 0
     rejected: int = 0  # by `keep`
     missing: int = 0
+    lagged: int = 0  # complete but for a lag
     zero_weight: int = 0
     missing_by_column: Counter[str] = field(default_factory=Counter)
     weights: tuple[float, float] = (math.inf, 0.0)  # the least and greatest
@@ -148,6 +150,7 @@ def count(stream: Stream, rule: Rule, factors: Mapping[Term, Keys], watched: Col
         total.n += one.n
         total.rejected += one.rejected
         total.missing += one.missing
+        total.lagged += one.lagged
         total.zero_weight += one.zero_weight
         total.missing_by_column += one.missing_by_column
         total.weights = min(total.weights[0], one.weights[0]), max(total.weights[1], one.weights[1])
@@ -181,10 +184,14 @@ def _count(
 
     passes = np.asarray(rule.keep(batch), bool) if rule.keep else np.ones(len(batch), bool)
     counts, incomplete = Counts(rejected=total(~passes)), np.zeros(len(batch), bool)
-    for name in rule.gaps:
+    for name in (name for name in rule.gaps if name not in rule.lagged):
         missing = rule.missing(batch, name) & passes
         counts.missing_by_column[name] = total(missing)
         incomplete |= missing
+    counts.missing = total(incomplete)
+    for name in rule.lagged:
+        incomplete |= rule.missing(batch, name) & passes
+        counts.lagged = total(incomplete) - counts.missing
     mask = passes ^ incomplete
     if rule.weights:
         weights = batch.column(rule.weights)
@@ -192,7 +199,7 @@ def _count(
         mask &= weights != 0
         if len(positive := weights[mask]):
             counts.weights = float(positive.min()), float(positive.max())
-    counts.rows, counts.n, counts.missing = int(np.count_nonzero(mask)), total(mask), total(incomplete)
+    counts.rows, counts.n = int(np.count_nonzero(mask)), total(mask)
     chosen = slice(None) if counts.rows == len(batch) else mask
     keys = {factor: of(batch) for factor, of in factors.items()}
     kept = [piece(factor, keys[factor][chosen], None if repeats is None else repeats[chosen]) for factor in factors]

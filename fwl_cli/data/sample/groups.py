@@ -56,7 +56,8 @@ class Groups:
                 streams = (replace(stream, progress=None, room=room).then(step) for _ in wanted)
             for code, own in zip(wanted, streams, strict=True):
                 group = dict(zip(self.pool.view.model.by, self.levels.value(code), strict=True))
-                yield replace(self.pool, stream=own, size=int(self.sizes[code]), group=group)
+                figures = self.pool.view.reader.program.figures(group)
+                yield replace(self.pool, stream=own, size=int(self.sizes[code]), group=group, figures=figures)
             start = wanted.stop
 
     def _sorted(self, wanted: range) -> Iterator[list[Batch]]:

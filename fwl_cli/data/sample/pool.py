@@ -13,6 +13,7 @@ from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.sample.counts import Keys, Rule
 from fwl_cli.data.spec.derived import PASSES
+from fwl_cli.data.spec.transforms import Figures
 from fwl_cli.keys import present
 from fwl_cli.records.request import Term, Value
 
@@ -31,11 +32,18 @@ class Pool:
     whole: bool = True  # so that the dataset's counts are the pool's
     group: Mapping[str, Value] | None = None
     ungrouped: int = 0  # rows that pass the filter and are in no group
+    figures: Mapping[str, Figures] | None = None  # that its aggregates and transforms found
 
     @staticmethod
     def of(shared: Dataset, view: View, room: int) -> "Pool":
         dataset = shared.select(view.numbers, view.factors)
-        return Pool(dataset, view, replace(dataset.stream(view), room=room), dataset.size)
+        return Pool(
+            dataset,
+            view,
+            replace(dataset.stream(view), room=room),
+            dataset.size,
+            figures=view.reader.program.figures(None),
+        )
 
     @property
     def row_bytes(self) -> int:
@@ -55,7 +63,11 @@ class Pool:
 
     def portable(self) -> "Pool":
         """With its own rows only, to be sent to another process."""
-        return replace(self, dataset=replace(self.dataset, parts=Stream((), self.stream.workers), batches=None))
+        dataset, reader = replace(self.dataset, parts=Stream((), self.stream.workers), batches=None), self.view.reader
+        if not reader.program.whole:
+            return replace(self, dataset=dataset)
+        reader = replace(reader, program=replace(reader.program, assignments=()))  # They hold every group's figures.
+        return replace(self, dataset=dataset, view=replace(self.view, reader=reader))
 
     def outcome_sets(self) -> list[tuple[str, ...]]:
         """Outcomes that are missing in the same rows share a sample, and so most of their work."""

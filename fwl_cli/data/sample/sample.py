@@ -71,7 +71,9 @@ def draw_sample(
     keys = pool.keys(factors_of(model, categories))
     rule = pool.rule([*outcomes, *(name for name in model.columns[len(model.y) :] if name not in optional)])
     rule = replace(rule, weights=model.weight_column, frequencies=model.freq_weights)
-    rule = replace(rule, optional=dataset.gaps.intersection(optional))
+    rule = replace(
+        rule, optional=dataset.gaps.intersection(optional), lagged=pool.view.reader.lagged.intersection(rule.gaps)
+    )
     if pool.whole and rule == Rule() and all(len(factor) == 1 for factor in keys):
         # No row can drop out, so the dataset's counts spare a pass.
         levels = {f: (np.arange(keys[f].span), dataset.dictionaries[f[0]].counts.copy()) for f in keys}
@@ -94,7 +96,7 @@ def draw_sample(
         memory=memory,
         group=pool.group,
         ungrouped=pool.ungrouped,
-        dropped=DroppedRows(counts.rejected, counts.missing, counts.zero_weight, chosen.singletons),
+        dropped=DroppedRows(counts.rejected, counts.missing, counts.zero_weight, chosen.singletons, counts.lagged),
         missing_by_column={name: rows for name in rule.gaps if (rows := counts.missing_by_column[name])},
         emptied=counts.emptied,
     )
@@ -150,6 +152,7 @@ def no_rows(dropped: DroppedRows, missing_by_column: Mapping[str, int]) -> NotEs
     causes = [
         (dropped.filtered, "fail --where"),
         (dropped.missing, f"have a missing value ({', '.join(f'{name}: {count:,}' for name, count in worst)})"),
+        (dropped.lagged, "lack a lag, lead or difference (if --time goes up in steps of 5, write lag(x, 5))"),
         (dropped.zero_weight, "have a weight of zero"),
         (dropped.singleton, "are alone in a level of --absorb"),
         (dropped.separated, "are zeros that an effect or control separates"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from shlex import quote
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,7 +15,7 @@ from fwl_cli.data.spec.program import PASSES, Program, compile_program
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.data.spec.sql.operands import Operand, Scope
 from fwl_cli.data.spec.sql.steps import Readings, Verdicts
-from fwl_cli.data.spec.sql.syntax import as_name
+from fwl_cli.data.spec.sql.syntax import SHIFTS, as_name
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.guess import by_position, guess_types
 from fwl_cli.data.types.reader import ColumnReader, Evidence
@@ -56,12 +57,22 @@ class DerivedReader:
     cautions: list[Caution] = field(default_factory=list)  # for every fit; complete once the reader has settled
     observes: bool = True  # False once its steps have been judged
 
+    @cached_property
+    def lagged(self) -> frozenset[str]:
+        """The model's columns that rest on a lag, a lead or a difference."""
+        return frozenset(name for name in self.roles.model.columns if self.roles.rests_on(name, SHIFTS))
+
+    @cached_property
+    def _shifted(self) -> set[str]:
+        """The stored columns whose cells reach the sample even from rows that fail the filter."""
+        return self.roles.feeding(SHIFTS).difference(self.roles.model.derive)
+
     def read(self, part: Any) -> tuple[pl.DataFrame, PartEvidence]:
         return self.extend(*self.stored.read(part))
 
     def extend(self, frame: pl.DataFrame, evidence: Evidence) -> tuple[pl.DataFrame, PartEvidence]:
         """From what the stored reader gave for a part, to what this one gives."""
-        frame, seen = self.program.run(frame, observe=self.observes)
+        frame, seen = self.program.run(frame, evidence.part, observe=self.observes)
         passes = frame[PASSES] if self.roles.model.where else None
         tallies = []
         for column in self.retyped:
@@ -69,7 +80,9 @@ class DerivedReader:
             tallies.append(tally if passes is None else column.convert(text.set(~passes, None))[1])
             if column.use.name in self.roles.model.columns:
                 frame = frame.with_columns(cells.alias(column.use.name))
-        extremes = {name: find_extremes(frame[name], passes) for name in self.measured}
+        extremes = {
+            name: find_extremes(frame[name], None if name in self._shifted else passes) for name in self.measured
+        }
         moderators = [moderator.observe(frame, passes) for moderator in self.moderators]
         return frame, PartEvidence(evidence, seen, tallies, extremes, moderators)
 
@@ -108,7 +121,7 @@ class DerivedReader:
                 self._warn(check_case(name, passing[name]))
 
     def _reread(self, part: Any) -> pl.DataFrame:
-        return self.program.compute(self.stored.only(self.program.inputs).read(part)[0])[0]
+        return self.program.compute(self.stored.only(self.program.inputs).read(part)[0], part)[0]
 
     def _retype(self, evidence: Sequence[PartEvidence], verdicts: Verdicts) -> bool:
         changed = False
@@ -152,8 +165,8 @@ def uses(roles: Roles) -> Mapping[str, Use]:
 def _all_uses(roles: Roles) -> dict[str, Use]:
     model = roles.model
     numbers = {*model.y, *model.numeric, *model.auxiliary, model.weight_column, model.time}
-    categories = set(model.columns) - (set(union(model.regressors)) - set(model.categorical)) - numbers
-    inputs = union(names.values() for names in roles.mentions.values())
+    categories = {*model.columns, *roles.placing} - (set(union(model.regressors)) - set(model.categorical)) - numbers
+    inputs = roles.inputs
     return {
         name: Use(
             name,

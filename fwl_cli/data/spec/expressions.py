@@ -52,15 +52,17 @@ def compile_sql(sql: str, option: str, columns: Mapping[str, str], schema: Mappi
     return compile_in(Scope(stored_operands(schema)), sql, option, columns).expression
 
 
-def compile_in(scope: Scope, sql: str, option: str, columns: Mapping[str, str]) -> Operand:
+def compile_in(scope: Scope, sql: str, option: str, columns: Mapping[str, str], *, basis: int | None = None) -> Operand:
     """`columns` maps each typed name to the scope's. The steps that must run first are added to the scope.
 
+    `basis` picks one column of a spline or polynomial, from 0.
     For --where and --expect it is a condition. Integer arithmetic gives Int128, or Float64 where that could overflow.
     """
     with explained(sql, option):
         scope.origin = f"{option} {quoted(sql)}"
         try:
-            result = Rewriter(scope, columns).rewrite(parse(sql))
+            rewriter = Rewriter(scope, columns)
+            result = rewriter.rewrite(parse(sql)) if basis is None else rewriter.whole(parse(sql))[basis]
             row = scope.empty_row(result.node)
             if not result.expression.meta.is_row_separable(schema=row.schema):
                 raise RefusalError(NOT_ROW_WISE)

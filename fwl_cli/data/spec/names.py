@@ -31,8 +31,8 @@ class Names:
         self.file = file
         self.expressions: dict[str, str] = {}  # the SQL of each column that was made in place
         self.mentions: dict[str, dict[str, str]] = {}  # for each SQL text, its names as typed and as the file has them
-        self.options: dict[str, str] = {}  # that gave each expression
-        self._spellings: dict[tuple[str, ...], str] = {}
+        self.options: dict[str, str] = {}  # that first named each of those columns
+        self.spellings: dict[tuple[str, ...], str] = {}  # of the expressions, by their tokens
         self.counts = Counter(name for name in header if name)
         self.folded: defaultdict[str, list[str]] = defaultdict(list)
         for name in self.counts:
@@ -186,9 +186,9 @@ class Names:
             return [self.column(typed, option)]
         if re.fullmatch(r'"([^"]|"")*"', sql):
             return list(mentions.values())
-        sql = self._spellings.setdefault(tokens_of(sql), sql)
+        sql = self.spellings.setdefault(tokens_of(sql), sql)
         self.mentions[sql], names = mentions, columns_made_by(sql, option)
-        self.options.setdefault(sql, option)
+        self.options = dict.fromkeys(names, option) | self.options
         self.expressions |= {name: sql for name in names if name not in self.counts}
         if taken := [name for name in names if name in self.counts]:
             raise InputError(f"{option}: {self.file} already has '{taken[0]}'. Name such columns as '{sql}*'.")

@@ -57,10 +57,6 @@ def check_options(request: Request, *, needs_treatment: bool) -> None:
         (r.keep_singletons and not r.absorb, "--keep-singletons applies to --absorb, which was not given."),
         (r.instruments and not r.treat, "--instruments needs a treatment. Name it with --treat."),
         (lagged and (r.time is None or r.lags is None), f"--se {r.se} needs --time COL and --lags L."),
-        (
-            not lagged and r.method != "did" and (r.time or r.panel),
-            "--time and --panel apply to --se nw, --se dk and --method did. Add one, or leave them out.",
-        ),
         (not lagged and r.lags is not None, "--lags applies to --se nw and --se dk. Add one, or leave it out."),
         (r.lags is not None and r.lags < 0, f"--lags is {r.lags}, but cannot be negative."),
         (

@@ -1,13 +1,14 @@
 """Give each column its role: from a request and a header to a model."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.items import itemised, with_items
 from fwl_cli.data.spec.names import Names, distinct, is_sql
+from fwl_cli.data.spec.sql.syntax import SHIFTS, calls
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Model, Request, Term, term_name, union
 
@@ -22,7 +23,28 @@ _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 class Roles:
     model: Model
     mentions: Mapping[str, Mapping[str, str]]  # for each SQL text, its names as typed and as the file spells them
-    options: Mapping[str, str]  # that gave each expression in place
+    options: Mapping[str, str]  # that gave each column that an expression makes in place
+
+    @property
+    def placing(self) -> tuple[str, ...]:
+        """--panel and --time, where a lag needs them."""
+        is_needed = any(calls(sql, SHIFTS) for sql in self.mentions)
+        return tuple(filter(None, (self.model.panel, self.model.time))) if is_needed else ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that its SQL reads."""
+        return union((*(names.values() for names in self.mentions.values()), self.placing))
+
+    def feeding(self, functions: Collection[str]) -> set[str]:
+        """The columns of the SQL that calls any of `functions`, and those that they are derived from."""
+        names = union(names.values() for sql, names in self.mentions.items() if calls(sql, functions))
+        return set().union(*map(self.roots, names))
+
+    def rests_on(self, name: str, functions: Collection[str]) -> bool:
+        return name in self.model.derive and any(
+            calls(self.model.derive.get(r, ""), functions) for r in self.roots(name)
+        )
 
     def roots(self, name: str) -> set[str]:
         """The column, and every column that it is derived from."""
@@ -68,6 +90,11 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     _check_roles(roles.model)
     _check_modifiers(roles.model)
     _check_numeric(roles)
+    if (model.time or model.panel) and not (model.periods or roles.placing):
+        raise InputError(
+            "--time and --panel apply to lag(), lead(), diff(), --se nw, --se dk and --method did. "
+            "Add one, or leave them out."
+        )
     return roles
 
 
@@ -182,8 +209,7 @@ def _check_roles(model: Model) -> None:
 
 def _check_numeric(roles: Roles) -> None:
     model = roles.model
-    inputs = union(names.values() for names in roles.mentions.values())
-    numbers = {*model.y, *union(model.regressors), *model.auxiliary, model.weight_column, model.time, *inputs}
+    numbers = {*model.y, *union(model.regressors), *model.auxiliary, model.weight_column, model.time, *roles.inputs}
     for name in model.numeric:
         if name in model.categorical:
             raise InputError(f"'{name}' is in both --numeric and --categorical. Remove it from one.")
@@ -193,7 +219,7 @@ def _check_numeric(roles: Roles) -> None:
 
 def _check_modifiers(model: Model) -> None:
     for name in model.categorical:
-        if name == model.weight_column or name not in model.columns:
+        if name == model.weight_column or name not in (*model.columns, model.panel):
             raise InputError(f"--categorical names '{name}', which is no regressor. Add it to --controls or --treat.")
     for name in model.reference:
         if name not in union(model.regressors):

@@ -11,6 +11,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError
+from fwl_cli.records.request import whole_name
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -39,6 +40,8 @@ def read_test(test: str, treatments: Sequence[str], controls: Sequence[str] = ()
     matches = [_matching(piece, treatments) for piece in pieces]
     if all(matches):
         return sorted(set().union(*matches))
+    if columns := [name for name in controls if name != test and _is_column_of(name, test)]:
+        return _Parser(", ".join(f"{_quoted(name)} = 0" for name in columns), [*treatments, *controls]).restrictions()
     piece = pieces[matches.index([])]
     is_level = "=" in piece and any(term.startswith(piece.partition("=")[0] + "=") for term in treatments)
     if "=" in test and test not in controls and not (is_level and piece.count("=") == 1 and '"' not in piece):
@@ -50,10 +53,18 @@ def read_test(test: str, treatments: Sequence[str], controls: Sequence[str] = ()
 
 
 def _matching(pattern: str, terms: Sequence[str]) -> list[int]:
-    """A term, a glob, or the name of the category whose levels the terms are."""
+    """A term, a glob, or the name of the category, spline or polynomial whose columns the terms are."""
     if pattern in terms:
         return [terms.index(pattern)]
-    return [i for i, term in enumerate(terms) if fnmatchcase(term, pattern) or term.startswith(f"{pattern}=")]
+    return [
+        i
+        for i, term in enumerate(terms)
+        if fnmatchcase(term, pattern) or term.startswith(f"{pattern}=") or _is_column_of(term, pattern)
+    ]
+
+
+def _is_column_of(term: str, basis: str) -> bool:
+    return whole_name(term) != term and whole_name(term).replace(" ", "") == basis.replace(" ", "")
 
 
 def _quoted(name: str) -> str:

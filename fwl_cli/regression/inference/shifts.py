@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from fwl_cli.batch import Floats, factor_of
-from fwl_cli.records.request import Term
+from fwl_cli.records.request import Term, term_name, whole_name
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.columns import Columns
@@ -58,7 +58,9 @@ def _by_coding(equations: Equations) -> Iterator[Sequence[Term]]:
     """Overlaps that the design hides by omitting a reference level."""
     model = equations.design.model
     present = {frozenset(term): term for term in (*model.controls, *model.absorb)}
+    bases: dict[str, Term] = {}
     for term in model.controls:
+        yield term, bases.setdefault(whole_name(term_name(term)), term)  # The columns of one spline or polynomial.
         for name in factor_of(term, equations.design.sample.categories):
             if margin := present.get(frozenset(term) - {name}):
                 yield term, margin

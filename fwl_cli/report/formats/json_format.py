@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any
 
-from fwl_cli.records.request import Model, term_name
+from fwl_cli.records.request import Model, term_name, whole_name, whole_names
 from fwl_cli.records.result import Fit, Result
 
 SCHEMA = 1
@@ -38,8 +38,9 @@ def model_document(model: Model) -> Document:
     options = {field.name: getattr(model, field.name) for field in fields(model)}
     document = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
     for name in TERM_OPTIONS:
-        document[name] = [term_name(term) for term in document[name]]
-    return document | {"reference": dict(model.reference), "derive": dict(model.derive)}
+        document[name] = list(whole_names(map(term_name, document[name])))
+    derive = {name: sql for name, sql in model.derive.items() if whole_name(name) != sql}
+    return document | {"reference": dict(model.reference), "derive": derive}
 
 
 def model_choices(model: Model) -> dict[str, set[str]]:

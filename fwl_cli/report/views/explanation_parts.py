@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fwl_cli.records.explanation import JOINER, Bound, Explanation, Flips, Removal
-from fwl_cli.records.request import Model, term_name
+from fwl_cli.records.request import Model, whole_names
 from fwl_cli.records.result import Fit
 from fwl_cli.report.figures import UNDEFINED, aligned, counted, figure, last_place, p_value, percent, significant
 from fwl_cli.report.layout import Block, Grid, Line, Row
@@ -74,7 +74,8 @@ class Parts:
             yield [Line("The model has no controls.")]
             return
         ranked = sorted(self.found.shifts.items(), key=lambda item: -abs(item[1]))
-        joined = ranked and set(self.found.shifts) - set(map(term_name, self.model.controls + self.model.absorb))
+        alone = whole_names(map(self.model.absorbed_name, self.model.controls + self.model.absorb))
+        joined = ranked and set(self.found.shifts) - set(alone)
         overlap = f" Those joined by{JOINER}overlap, so they have one figure." if joined else ""
         yield [Line(f"Each control adds its shift, whatever their order.{overlap}")]
         if len(ranked) > _SHIFTS_SHOWN:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from fwl_cli.records.request import Model, Term, term_name
+from fwl_cli.records.request import Model, Term, term_name, whole_name, whole_names
 from fwl_cli.records.result import ColumnUse, Estimate, FirstStage, Fit, Thin, WaldTest
 from fwl_cli.report.figures import counted, degrees, figure, p_value, statistic
 from fwl_cli.report.views.notices import subject_label
@@ -17,7 +17,7 @@ def listed(names: Iterable[str], most: int = _MOST_NAMES) -> str:
 
 
 def terms(items: Iterable[Term]) -> str:
-    return listed(map(term_name, items))
+    return listed(whole_names(map(term_name, items)))
 
 
 def title(model: Model, outcomes: Sequence[str], fits: Sequence[Fit]) -> str:
@@ -28,7 +28,7 @@ def title(model: Model, outcomes: Sequence[str], fits: Sequence[Fit]) -> str:
     if controls := _controls(fits):
         text += f", controlling for {controls}"
     if model.absorb:
-        text += f", absorbing {terms(model.absorb)}"
+        text += f", absorbing {listed(map(model.absorbed_name, model.absorb))}"
     return text + (", with no intercept" if model.no_intercept else "")
 
 
@@ -48,7 +48,7 @@ def _uses(by_fit: Sequence[Mapping[str, ColumnUse]], references: bool) -> dict[s
     seen: defaultdict[str, list[ColumnUse]] = defaultdict(list)
     for uses in by_fit:
         for name, use in uses.items():
-            seen[name].append(use)
+            seen[whole_name(name)].append(use)
     return {name: _use(name, uses, references) for name, uses in seen.items()}
 
 
@@ -81,6 +81,7 @@ def dropped_rows(fits: Sequence[Fit]) -> str:
     reasons = {
         "filtered": "outside --where",
         "missing": f"missing {missing or 'a value'}",
+        "lagged": "without a lag, lead or difference",
         "zero_weight": "of zero weight",
         "singleton": "alone in an absorbed level",
         "unimputed": "treated, with no untreated rows to impute from",

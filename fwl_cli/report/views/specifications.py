@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from statistics import fmean, median
 
-from fwl_cli.records.request import Model
+from fwl_cli.records.request import Model, whole_names
 from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.records.specifications import Specification, specified
 from fwl_cli.report.figures import counted, estimate_cells, estimate_header, figure, last_place, p_value
@@ -104,7 +104,7 @@ def specifications(result: Result, *, brief: bool = False) -> list[Block]:
 def title(result: Result) -> str:
     model = result.model
     base = specified(model, ())
-    optional = {name for item in model.items for name in item.controls}
+    optional = {name for item in model.items for name in whole_names(item.controls)}
     firsts = [
         replace(fit, controls={name: use for name, use in fit.controls.items() if name not in optional})
         for fit, *_ in _by_sample(result.fits)

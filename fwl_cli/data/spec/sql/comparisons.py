@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
-from fwl_cli.data.spec.sql.steps import Kind, Match
+from fwl_cli.data.spec.sql.steps import Checked, Kind, Match
 from fwl_cli.data.spec.sql.syntax import RefusalError
 from fwl_cli.data.types.dates import looks_like_date, read_dates
 
@@ -85,10 +85,12 @@ def _with_literals(
         return _with_dates(scope, left, like, texts, ordering)
     if left.is_number:
         return left, scope.as_number(like)
+    if ordering and texts.str.contains(r"^\d\d?:\d\d(:\d\d)?$").all():
+        return _clock(scope, scope.as_text(left)), _clock(scope, like)
     if ordering:
         guess: Kind = "date" if are_dates else "number" if is_numeral(texts[0]) else "text"
         kind = scope.kind(left, guess)
-        if kind == "date":
+        if "date" in (kind, guess):
             return _with_dates(scope, left, like, texts, ordering)
         if kind == guess == "number":
             return scope.as_number(left), scope.as_number(like)
@@ -101,6 +103,18 @@ def _with_literals(
     elif left.constants is None:
         scope.steps.append(Match(scope.source(left), texts))
     return scope.as_text(left), scope.constant(texts, like)
+
+
+def _clock(scope: Scope, text: Operand) -> Operand:
+    """As text, 9:00 would come after 19:30."""
+    cells = text.expression.str.to_uppercase().str.replace(r"\s*([AP])\.?M\.?$", " ${1}M")
+    forms = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+    time = scope.of(pl.coalesce(cells.str.to_time(form, strict=False) for form in forms))
+    if text.constants is None:
+        scope.steps.append(Checked(scope.source(text), time.expression, "time of day"))
+    elif pl.select(time.expression).item() is None:
+        raise RefusalError("write a time of day as '14:30:00'")
+    return time
 
 
 def _have_one_reading(texts: pl.Series) -> bool:

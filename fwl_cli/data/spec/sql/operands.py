@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -73,6 +73,18 @@ class Operand:
         return Operand(template, dtype, self.largest if dtype.is_integer() else None)
 
 
+@dataclass(frozen=True)
+class Context:
+    """The columns that place a row among the others, by their names in the scope."""
+
+    panel: str | None = None
+    time: str | None = None
+    passes: str | None = None
+    by: tuple[str, ...] = ()
+    frequency: str | None = None
+    may_centre: bool = False  # a polynomial
+
+
 @dataclass
 class Scope:
     """The columns that expressions may use, and the steps that they have asked for."""
@@ -84,6 +96,8 @@ class Scope:
     steps: list[Step] = field(default_factory=list)
     origin: str = ""
     filters: bool = False
+    context: Context = field(default_factory=Context)
+    depths: dict[str, int] = field(default_factory=dict)  # how many passes over whole columns each must wait for
     _guard: pl.Expr | None = None
     _made_from: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each hidden column
 
@@ -106,9 +120,10 @@ class Scope:
         return self.of(pl.lit(values.item()))
 
     @contextmanager
-    def guarded(self, condition: pl.Expr) -> Iterator[None]:
-        """Within this, cells count only in the rows where the condition holds."""
-        outer, self._guard = self._guard, condition if self._guard is None else self._guard & condition
+    def guarded(self, condition: pl.Expr | None) -> Iterator[None]:
+        """Within this, cells count only in the rows where the condition holds; with None, in all rows again."""
+        outer = self._guard
+        self._guard = condition if outer is None or condition is None else outer & condition
         try:
             yield
         finally:
@@ -161,7 +176,7 @@ class Scope:
         name = f"{HIDDEN}number {lenient} {self.filters} {self._guard} {source.key}"
         typed = self.readings.numbers.get(name, Typed(pl.Float64()))
         self.steps.append(ToNumber(source, name, typed, lenient))
-        return self._hidden(name, typed.dtype, source)
+        return self._hidden(name, typed.dtype, source, operand)
 
     def as_date(self, operand: Operand, *, instant: bool = False, lenient: bool = False) -> Operand:
         if operand.dtype.is_temporal() or operand.is_date or operand.dtype == pl.Null:
@@ -179,7 +194,7 @@ class Scope:
         name, timed = f"{HIDDEN}date {instant} {source.key}", source.key in self.readings.timed
         order = self.date_order or self.readings.orders.get(source.key)
         self.steps.append(ToDate(source, name, order, timed, instant, lenient))
-        return self._hidden(name, pl.Datetime("us") if timed else pl.Date(), source)
+        return self._hidden(name, pl.Datetime("us") if timed else pl.Date(), source, operand)
 
     def read_constants(self, texts: pl.Series, instant: bool = False) -> pl.Series:
         dates = read_dates(texts.str.strip_chars())
@@ -191,10 +206,18 @@ class Scope:
             raise RefusalError(f"{texts.filter(moments.is_null())[0]!r} is no date; {_DATE_FORM}")
         return moments - dates.offset if instant and dates.offset is not None else moments
 
-    def _hidden(self, name: str, dtype: pl.DataType, source: Source) -> Operand:
-        self._made_from[name] = source.columns
-        self.columns[name] = sized(Operand({"Column": name}, dtype, 10**30 if dtype.is_integer() else None))
+    def depth(self, names: Iterable[str | None]) -> int:
+        return max((self.depths.get(name, 0) for name in names if name is not None), default=0)
+
+    def add(self, name: str, like: Operand, source: Source, depth: int) -> Operand:
+        """A hidden column, which a step makes from `source`."""
+        self._made_from[name], self.depths[name] = source.columns, depth
+        self.columns[name] = replace(like, node={"Column": name})
         return self.columns[name]
+
+    def _hidden(self, name: str, dtype: pl.DataType, source: Source, text: Operand) -> Operand:
+        like = Operand({}, dtype, 10**30 if dtype.is_integer() else None)
+        return self.add(name, like, source, self.depth(columns_in(text.node)))
 
 
 def stored_operands(schema: Mapping[str, pl.DataType]) -> dict[str, Operand]:

@@ -12,7 +12,7 @@ import polars as pl
 from fwl_cli.data.spec.sql.comparisons import as_dates, comparable
 from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, sized
 from fwl_cli.data.spec.sql.steps import Checked, Kind
-from fwl_cli.data.spec.sql.syntax import OWN_FUNCTIONS, RefusalError
+from fwl_cli.data.spec.sql.syntax import BASES, OWN_FUNCTIONS, WHOLE, RefusalError
 from fwl_cli.data.spec.sql.tree import (
     EQUALITIES,
     EXTREMES,
@@ -26,6 +26,7 @@ from fwl_cli.data.spec.sql.tree import (
     operation_of,
     slots,
 )
+from fwl_cli.data.spec.sql.whole import whole_function
 from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import looks_like_date
 
@@ -59,6 +60,10 @@ class Rewriter:
             return self.literal(node)
         if "Ternary" in node:
             return self.choice(node)
+        if operation_of(node) in BASES:
+            raise RefusalError(f"{operation_of(node)}() makes several columns, so it stands alone among the regressors")
+        if operation_of(node) in WHOLE:
+            return self.whole(node)[0]
         node = balanced(node)
         operation, joins_text = operation_of(node), all(map(_is_text_cast, operands_of(node)))
         operands = [self.rewrite(each) for each in operands_of(node)]
@@ -83,6 +88,11 @@ class Rewriter:
             complete = pl.all_horizontal(each.expression.is_not_null() for each in operands)
             return self.scope.of(pl.when(complete).then(result.expression))
         return result
+
+    def whole(self, node: Node) -> list[Operand]:
+        with self.scope.guarded(None):
+            operands = list(map(self.rewrite, operands_of(node)))
+            return whole_function(self.scope, operation_of(node), node["Function"]["call"], operands)
 
     def rebuilt(self, node: Node, operands: list[Operand], largest: int | None = None) -> Operand:
         for (holder, key), operand in zip(slots(node), operands, strict=True):

@@ -1,8 +1,9 @@
 """From SQL as people type it to SQL that Polars parses, and what to say where it does not."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 from fwl_cli.errors import InputError
 
@@ -12,12 +13,17 @@ MAX_OPERATORS = 300  # Polars' parser takes cubic time in the length of a chain 
 OWN_FUNCTIONS = {"date_trunc": 2, "dayname": 1, "monthname": 1, "isodow": 1}
 """Those that Polars cannot parse, with the number of their arguments. Each travels as coalesce(OWN + name, …)."""
 OWN = "\x01"
+SHIFTS = ("lag", "lead", "diff")
+AGGREGATES = ("avg", "stddev", "median", "min", "max", "quantile")
+SUMMARIES = (*AGGREGATES, "std", "winsor", "bins", "spline", "poly")
+WHOLE = (*SHIFTS, *SUMMARIES)
+"""The functions that look at other rows. They travel as the others do, with the call as typed after the name."""
 BASES = {"spline": 100, "poly": 20}
 """The functions that make several columns, and the most that each may."""
 
 NOT_ROW_WISE = (
-    "each value must follow from its own row, so aggregates, windows, subqueries, column patterns and random numbers "
-    "are not allowed; compute such a figure first and write it as a number"
+    "windows, subqueries, column patterns and random numbers are not allowed, and the only aggregates and other "
+    f"functions beyond a value's own row are {', '.join(WHOLE)}"
 )
 TOO_DEEP = "it is nested too deeply; build it in steps with --derive"
 
@@ -30,10 +36,12 @@ _INFIX_WORDS = {"and", "or", "xor", "in", "is", "like", "ilike", "between", "as"
 _BEFORE_OPERAND = {"and", "or", "xor", "like", "ilike", "between", "when", "then", "else", "from", "for", "by", "to"}
 _CONSTANTS = {"null", "true", "false", "current_date", "current_timestamp"}
 _ALIASES = {"weekday": "dayofweek", "dow": "dayofweek", "to_date": "date", "datetrunc": "date_trunc", "ifelse": "if"}
+_ALIASES |= {"mean": "avg", "sd": "stddev", "stdev": "stddev", "stddev_samp": "stddev", "quantile_cont": "quantile"}
 _FUNCTIONS = (
     "abs ceil floor round sign sqrt exp ln log10 log2 log1p power least greatest coalesce nullif if cast try_cast "
     "lower upper trim length substr left right replace split_part concat starts_with ends_with regexp_like "
-    "year quarter month week day dayofweek dayofyear hour minute date_trunc date_diff make_date strftime strptime"
+    "year quarter month week day dayofweek dayofyear hour minute date_trunc date_diff make_date strftime strptime "
+    + " ".join(WHOLE)
 )
 _OTHER_LANGUAGES = {
     "--": "-- starts a comment, which would hide the rest; write a - (-b) with brackets",
@@ -58,7 +66,7 @@ _OTHER_FUNCTIONS = {
     **dict.fromkeys(("factor", "as.factor"), "name the column in --categorical instead"),
     "i": "write the expression without I(), as in x^2",
     "inrange": "write x between a and b",
-    "mean": NOT_ROW_WISE,
+    "ns": "write spline(x, k)",
 }
 
 
@@ -97,9 +105,13 @@ def tokens_of(sql: str) -> tuple[str, ...]:
 
 def standard_sql(sql: str) -> str:
     """With every column in quotes, so that none is taken for a keyword, and with power() for ^ and **."""
-    tokens = _TOKEN.findall(sql)
-    _check(tokens)
-    return " ".join(_with_powers(list(_with_quotes(tokens))))
+    _check(_TOKEN.findall(sql))
+    return " ".join(_with_powers(list(_with_quotes(list(_TOKEN.finditer(sql))))))
+
+
+def calls(sql: str, functions: Collection[str]) -> bool:
+    words = _TOKEN.findall(sql.lower())
+    return any(after == "(" and _ALIASES.get(word, word) in functions for word, after in pairwise(words))
 
 
 def parse_fault(sql: str, complaint: str) -> str:
@@ -113,9 +125,7 @@ def parse_fault(sql: str, complaint: str) -> str:
     if re.search(r"(?i)window|\bover\b|aggregat|wildcard", complaint.partition("\n")[0]):
         return NOT_ROW_WISE
     if name := re.search(r"no function matches.*?`(\w+)|^([A-Z_0-9]{2,}) (?:expects|does not|requires)", complaint):
-        function = (name[1] or name[2]).lower()
-        fix = "write least(a, b) or greatest(a, b)" if function in ("min", "max") else "check their number and order"
-        return f"{function}() does not take these arguments; {fix}"
+        return f"{(name[1] or name[2]).lower()}() does not take these arguments; check their number and order"
     if re.search(r"(?i)\b(?:date|timestamp) literal|invalid (?:date|timestamp)", complaint):
         return "write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'"
     if re.search(r"(?i)datatype|data type", complaint):
@@ -148,6 +158,8 @@ def _check(tokens: list[str]) -> None:
             raise RefusalError(reason)
         if word in ("=", "==", "<>", "!=") and after == "null":
             raise RefusalError("nothing equals NULL; write IS NULL or IS NOT NULL")
+        if before == ")" and word in ("over", "filter", "within", "ignore", "respect"):
+            raise RefusalError(NOT_ROW_WISE)
         # Polars opens the files that a subquery names while it is still parsing.
         if (word == "select" or (word, before) == ("from", "(")) and _starts_operand(after):
             raise RefusalError(NOT_ROW_WISE)
@@ -167,8 +179,9 @@ def _starts_operand(word: str) -> bool:
     return bool(re.match(r"""[\w'"`(.]""", word)) and word not in _INFIX_WORDS
 
 
-def _with_quotes(tokens: list[str]) -> Iterator[str]:
+def _with_quotes(matches: list[re.Match[str]]) -> Iterator[str]:
     """A word is a column wherever an operand is due, unless it starts a larger one."""
+    tokens = [match[0] for match in matches]
     words = [token.lower() for token in tokens]
     operand_due, own = True, ""
     for at, (token, word) in enumerate(zip(tokens, words, strict=True)):
@@ -184,6 +197,9 @@ def _with_quotes(tokens: list[str]) -> Iterator[str]:
         elif after == "(" and word != "select":
             name = _ALIASES.get(word, word)
             own = name if name in OWN_FUNCTIONS else ""
+            if name in WHOLE:
+                call = matches[at].string[matches[at].start() : matches[_operand_end(tokens, at + 1, 1)].end()]
+                own = name + OWN + call.replace("'", "''")
             yield "coalesce" if own else name
         else:
             is_field = words[max(at - 2, 0) : at] == ["extract", "("]

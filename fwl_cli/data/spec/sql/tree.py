@@ -35,7 +35,8 @@ def parse(sql: str) -> Node:
             raise RefusalError(NOT_ROW_WISE)
         match node:
             case {"Function": {"input": [{"Literal": {"Scalar": {"String": str(name)}}}, *rest]}} if name[:1] == OWN:
-                node["Function"] = {"input": rest, "function": name[1:]}
+                function, _, call = name[1:].partition(OWN)
+                node["Function"] = {"input": rest, "function": function, "call": call}
     return tree
 
 
