@@ -148,6 +148,8 @@ def test_subsets_follow_from_one_fit(variance, model):
         ({"steps": ["a", "kind"], "method": "dml", "controls": "b"}, 3),
         ({"optional": ["a", "b"], "se": "conley", "coordinates": ["c", "d"], "cutoff": 30}, 4),
         ({"optional": ["a", "b"], "treat": "post", "absorb": "unit year"}, 4),  # staggered
+        ({"optional": ["ln(w)", "b*kind", "c"]}, 2),
+        ({"optional": ["absorb=unit[year]", "a", "b"], "absorb": "unit", "cluster": "unit"}, 2),
         ({"optional": ["a", "b"], "show_controls": True}, 4),
         ({"steps": ["a,b", "kind", "absorb=unit,year"], "instruments": "z", "weights": "w"}, 4),
     ],

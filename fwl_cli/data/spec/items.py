@@ -40,7 +40,7 @@ def itemised(request: Request, resolve: Callable[[Request], Model]) -> Model:
         try:
             item = _added(typed.strip(), base, resolve(with_items(request, [typed])))
         except InputError as error:
-            raise InputError(re.sub("--(controls|absorb)(?=[:.])", f"--{option}", str(error), count=1)) from None
+            raise InputError(re.sub("^--(controls|absorb)", f"--{option}", str(error), count=1)) from None
         taken = dict.fromkeys(base.y, "--y") | {term_name(term): "--treat" for term in base.treat}
         if twice := [name for name in item.controls if name in taken]:
             raise InputError(f"'{twice[0]}' is in both {taken[twice[0]]} and --{option}. Remove it from one.")

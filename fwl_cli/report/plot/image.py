@@ -44,9 +44,20 @@ def to_image(picture: Picture, format: str) -> Image:
     with paper_style():
         figure, stream = compose(picture), BytesIO()
         missing = cover_characters(figure)
+        _fix_layout(figure)
         figure.savefig(stream, format=format, metadata=_UNDATED.get(format))
     # Whatever shows an SVG brings its own fonts.
     return Image(stream.getvalue(), "" if format == "svg" else missing)
+
+
+def _fix_layout(figure: Figure) -> None:
+    """The layout solver's last digits vary from run to run, and an SVG's ids are made from them."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+    for axes in figure.axes:
+        left, bottom, width, height = (round(share, 5) for share in axes.get_position().bounds)
+        axes.set_position((left, bottom, width, height))
 
 
 def compose(picture: Picture) -> Figure:

@@ -1,5 +1,6 @@
 """Many specifications: steps in columns, and subsets as a summary of where their estimates lie."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -116,7 +117,8 @@ def title(result: Result) -> str:
 
 
 def _bracketed(name: str) -> str:
-    return f"({name})" if "," in name else name
+    """A group, whose commas would pass for those of the list."""
+    return f"({name})" if re.search(r",(?![^(\[]*[)\]])", name) else name
 
 
 def _by_sample(fits: Sequence[Fit]) -> list[list[Fit]]:
