@@ -125,6 +125,8 @@ def test_help_has_examples_and_fits_80_columns(fwl, command):
     assert max(map(len, run.out.splitlines())) <= 80
 
 
-@pytest.mark.parametrize(("command", "usage"), [("plot", "FILE"), ("check", "[FILE]"), ("table", "RESULT...")])
+@pytest.mark.parametrize(
+    ("command", "usage"), [("plot", "FILE [RESULT...]"), ("check", "[FILE]"), ("table", "RESULT...")]
+)
 def test_the_usage_line_puts_the_file_first(fwl, command, usage):
     assert fwl(command, "--help").out.startswith(f"Usage: fwl {command} {usage} [OPTIONS]\n")
