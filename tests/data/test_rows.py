@@ -170,6 +170,16 @@ def test_totals_that_do_not_add_up_are_refused_in_any_order(save, by, kept):
         read(save([*rows[::2], *sums, *rows[1::2]]))
 
 
+@pytest.mark.parametrize("level", ["_T", None])
+def test_a_level_of_totals_under_any_name(fwl, save, level):
+    rows = [[f"t{at // 2}", "FM"[at % 2], *row[2:]] for at, row in enumerate(ROWS)]
+    sums = [summed(rows[at : at + 2], f"t{at // 2}", level) for at in range(0, 60, 2)]
+    command = ("fit", save([*sums, *rows]), "--y", "sales", "--treat", "staff", "--format", "json")
+    (option,) = re.findall(r'--where ".*"', " ".join(fwl(*command).err.split()))
+    assert fwl(*command, *shlex.split(option)).fit["n"] == 60
+    assert fwl(*command, "--where", "area = 'F'").fit["n"] == 30
+
+
 def test_a_partition_of_totals(fwl, tmp_path):
     for name, rows in {"a": ROWS[:30], "b": ROWS[30:], "Total": [summed(ROWS, "s", "a")]}.items():
         (tmp_path / f"part={name}").mkdir()
@@ -218,6 +228,10 @@ DOUBTFUL = {
     "one in the alphabet": [*ROWS[:40], summed(ROWS, "World"), *ROWS[40:]],
     "a last row": [*ROWS, summed(ROWS)],
     "subtotals with no label": grouped(ROWS, lambda area: (None, area)),
+    "SQL's rollup": [*grouped(ROWS, lambda area: (None, area), above=True), summed(ROWS)],
+    "of rows that were withheld too": [*ROWS, summed([*ROWS, *ROWS[:5]], "Total U.S.")],
+    "extremes": [*ROWS, ["Min", None, 100.5, 1, 3], ["Max", None, 9999.5, 39, 998]],
+    "a count": [*ROWS, ["Count", None, 60, 60, 60]],
     "other statistics": [*ROWS, summed(ROWS, "Total"), ["Max", None, 9999.5, 39, 998]],
 }
 

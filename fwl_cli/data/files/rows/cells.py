@@ -30,6 +30,7 @@ _LABEL = rf"\W*{KEYWORD}(?:[\W_].{{0,60}})?|.{{0,60}}(?:[\W_]{KEYWORD}|{UNSPACED
 STEMS = (
     *("h sexes", "total", "totaal", "gesamt", "sum", "somme", "ergebnis", "razem", "ogół", "toplam", "mean", "av"),
     *("mittelw", "durchschn", "moyenne", "medi", "média", "all", "тог", "ТОГ", "сего", "СЕГО", *UNSPACED.split("|")),
+    *("max", "minimum", "count", "dev", "variance"),
 )
 _HEARD_COLUMNS = 200
 _MOST_NUMERIC = 16

@@ -9,6 +9,7 @@ from fwl_cli.data.files.rows.cells import Floats
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.intp]
+_MOST_LAYERS = 4  # With totals by sex and by age, those by sex hold each row twice.
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,9 @@ def running(blocks: Floats, counted: Mask) -> Floats:
 
 def match(values: Floats, others: Floats, centre: Floats) -> Match:
     """`values` is (rows, columns), and `others` the moments that each row may sum up. Either may have one row."""
-    count, nonzero, deviation, squares = np.moveaxis(others, 1, 0)
+    count, nonzero, deviation, _ = np.moveaxis(others, 1, 0)
     with np.errstate(all="ignore"):
-        mean = centre + deviation / count
-        spread = np.sqrt(np.fmax(0, squares / count - (deviation / count) ** 2))
+        mean, spread = centre + deviation / count, _spread(others)
         rounding, slack = _rounding(values), 2e-7 * abs(values)  # Stata keeps seven digits.
         # Published figures are rounded one by one, so they may miss their total by some units.
         missed = abs(mean * count - values)
@@ -63,6 +63,38 @@ def match(values: Floats, others: Floats, centre: Floats) -> Match:
         ((by_sum < 0.2) & (nonzero > 2) & (spread > 0)).sum(axis=1),
         (by_mean < 0.2).sum(axis=1),
     )
+
+
+def together(own: Floats, others: Floats, centre: Floats) -> Match:
+    """Whether some rows add up to what others do, given the moments of both. `others` has several candidates."""
+    layers = np.concatenate([times * others for times in range(1, _MOST_LAYERS + 1)])
+    return match(_totals(own, others[0], centre)[None], layers, centre)
+
+
+def is_nearly_sum(own: Floats, others: Floats, centre: Floats) -> bool:
+    """As totals are where some of their rows have been withheld."""
+    with np.errstate(all="ignore"):
+        whole = others[2] + others[0] * centre
+        ratio, is_firm = _totals(own, others, centre) / whole, abs(whole) > 3 * _spread(others) * others[0] ** 0.5
+    return bool(((ratio > 0.98) & (ratio < 1.3) & is_firm).sum() > 1)
+
+
+def is_far_larger(own: Floats, others: Floats, centre: Floats) -> bool:
+    """In the mean of some column."""
+    with np.errstate(all="ignore"):
+        mean, usual = centre + own[2] / own[0], centre + others[2] / others[0]
+        error = _spread(others) * np.sqrt(1 / own[0] + 1 / others[0])
+    return bool(((abs(mean) > 1.5 * abs(usual)) & (abs(mean - usual) > 4 * error)).any())
+
+
+def _totals(own: Floats, others: Floats, centre: Floats) -> Floats:
+    """NaN unless they are of fewer rows: a level with as many as the rest has the same sum of years or ids."""
+    return np.where((own[0] > 0) & (own[0] * 1.5 <= others[0]), own[2] + own[0] * centre, np.nan)
+
+
+def _spread(summed: Floats) -> Floats:
+    count, _, deviation, squares = np.moveaxis(summed, -2, 0)
+    return np.asarray(np.sqrt(np.fmax(0, squares / count - (deviation / count) ** 2)))
 
 
 def _rounding(values: Floats) -> Floats:

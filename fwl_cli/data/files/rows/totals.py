@@ -14,7 +14,7 @@ from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.lines import without
 from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label
-from fwl_cli.data.files.rows.sums import Ints, Mask, match, moments, running
+from fwl_cli.data.files.rows.sums import Ints, Mask, is_far_larger, is_nearly_sum, match, moments, running, together
 from fwl_cli.data.files.sheet import Piece
 from fwl_cli.errors import InputError
 
@@ -26,7 +26,7 @@ _SEARCHED_CELLS = 200_000
 _SINGLE_CELLS = 200_000  # Beyond these, the rows between labels are added up as they are read.
 _LONGEST_RUN = 2000  # of rows above a subtotal, where no other label marks their start
 _MOST_SEARCHES = 30
-_MOST_LAYERS = 4  # With totals by sex and by age, those by sex hold each row twice.
+_GROUPING_COLUMNS = 8
 _COMPARED_CELLS = 20_000  # at a time
 _ASIDE = r"(?: ?\(.*\)|,? (?:of |for )?all\b.*)?"  # after a label that is still bare
 
@@ -63,6 +63,7 @@ def find_totals(files: Sequence[Cells], wanted: Collection[str], *, has_sign: bo
         fact = f"is labelled {label.text!r}, but its numbers do not sum or average the other rows"
         raise rows.refusal(rows.marked[doubtful], rows.marked[borne], fact, label)
     rows.refuse_unlabelled(rows.marked[borne])
+    rows.refuse_levels(rows.marked[borne], wanted, filtered)
     return [Total(*rows.place(rows.marked[at])[1:], rows.labels[at].text) for at in np.flatnonzero(borne & ~is_named)]
 
 
@@ -74,7 +75,7 @@ def refuse_total_folders(file: str, partitions: Mapping[str, str], wanted: Colle
 
 def _by_filter(name: str, label: str) -> str:
     column = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
-    condition = f"{column} is distinct from '{label}'"
+    condition = f"{column} is distinct from '{label}'" if label else f"{column} is not null"
     quoted = f'"{condition}"' if re.fullmatch(r"[\w ']+", condition) else shlex.quote(condition)
     return f"Leave such rows out with --where {quoted}, or keep every row with --lines 1-."
 
@@ -227,9 +228,9 @@ class _Rows:
 
     def borne_out(self) -> Mask:
         """For each label, whether its row sums or averages a run of rows next to it, or all of them."""
-        borne = together = self._borne_together()
-        if together.all():
-            return together
+        borne = sure = self._borne_together()
+        if sure.all():
+            return sure
         chance, is_whole = np.ones(len(borne)), np.zeros_like(borne)
         is_statistic = self._where(_is_statistic)
         for attempt in range(6):
@@ -242,23 +243,19 @@ class _Rows:
                 chance, is_whole = np.fmin(chance, found), is_whole | whole
             if attempt == 0:
                 chance = np.fmin(chance, self._search(chance))
-            before, borne = borne, (together | self._judge(chance, is_whole)) & ~is_statistic
+            before, borne = borne, (sure | self._judge(chance, is_whole)) & ~is_statistic
             if borne.all() or (borne == before).all():
                 break
         return borne
 
     def _borne_together(self) -> Mask:
         """In whatever order the rows are, subtotals add up to what the other rows do."""
-        borne, layers = np.zeros(len(self.marked), bool), np.arange(1, _MOST_LAYERS + 1)[:, None, None]
-        data = self._sum(self._all_but(self.marked))
+        borne, data = np.zeros(len(self.marked), bool), self._sum(self._all_but(self.marked))
         owns = [self._sum(self.marked[family]) for family in self._families]
         names = [own * ~self._is_bare[family[0]] for family, own in zip(self._families, owns, strict=True)]
         for family, own, named in zip(self._families, owns, names, strict=True):
             # Firms such as Total Energies may be among the rows that are summed.
-            others = np.concatenate([layers * data, layers * (data + sum(names) - named)])
-            # A level with as many rows as the rest has the same sum of years or ids.
-            sums = np.where(own[0] * 1.5 <= data[0], own[2] + own[0] * self.centre, np.nan)
-            found = match(sums[None], others, self.centre)
+            found = together(own, np.stack([data, data + sum(names) - named]), self.centre)
             borne[family] = len(family) > 1 and ((found.sums > 0) & (found.chance < 1e-5)).any()
         return borne
 
@@ -308,36 +305,35 @@ class _Rows:
         first, last = np.flatnonzero(self.filled)[[0, -1]]
         is_unbroken = np.cumsum(self._all_but(at)[: last + 1] & self.filled[: last + 1])
         is_closing = is_unbroken[at] == is_unbroken[-1]  # Only labelled rows follow it.
+        data, statistics = self._sum(self._all_but(at)), (is_closing & self._where(_is_statistic)).sum()
         for family in self._families:
             label, rows = self.labels[family[0]], at[family]
             if not self._is_bare[family[0]]:
                 is_suffixed = re.search(rf"(?i){KEYWORD}\W*$", label.text)
-                doubtful[family] = bool(is_suffixed) and borne[family].mean() >= 0.5
+                is_placed = len(family) > 1 or rows[0] == first or is_closing[family[0]]
+                is_near = (
+                    is_placed and data[0].max() >= LEAST_ROWS and is_nearly_sum(self._sum(rows), data, self.centre)
+                )
+                doubtful[family] = is_near or (bool(is_suffixed) and borne[family].mean() >= 0.5)
             elif _is_total(label.text):
                 is_spaced = (np.diff(rows) > 1).all() and (rows[0] == first or is_closing[family[-1]])
                 doubtful[family] = len(family) < 3 or is_spaced or borne[family].mean() >= 0.5
                 if not (doubtful[family] | borne[family]).all():
-                    doubtful[family] = self._is_margin(family)
+                    # A level like others has numbers like theirs, and not a row for each of theirs.
+                    counts = self._column(label.column).unique_counts().to_numpy()
+                    is_even = len(counts) > 2 and (abs(counts / len(family) - 1) < 0.05).all()
+                    doubtful[family] = is_even or is_far_larger(self._sum(rows), data, self.centre)
             elif len(family) == 1 and is_closing[family[0]]:
                 # Further along a full row, "average" is as likely to be a rare answer. SD may be South Dakota.
                 stands_apart = label.column == 0 or label.column in self.positions or np.isnan(self.values[rows]).any()
-                is_mean = re.match(rf"(?i)\W*(?!all|m[eé]dia\b)(?:{MEAN}|median)", label.text)
-                doubtful[family] = bool(is_mean and stands_apart) or (borne & is_closing).any()
+                is_mean = re.match(rf"(?i)\W*(?!all|m[eé]dia\b)(?:{MEAN}|median|m..imum|count|st|var)", label.text)
+                doubtful[family] = bool((is_mean or statistics > 1) and stands_apart) or (borne & is_closing).any()
             else:
                 doubtful[family] = borne[family].mean() >= 0.5
         return doubtful & ~borne
 
-    def _is_margin(self, family: Ints) -> bool:
-        """Whether Total is no level like others: its numbers are far larger, or it has a row for each of theirs."""
-        own, data = self._sum(self.marked[family]), self._sum(self._all_but(self.marked))
-        with np.errstate(all="ignore"):
-            mean, usual = own[2] / own[0], data[2] / data[0]
-            error = np.sqrt((data[3] / data[0] - usual**2) * (1 / own[0] + 1 / data[0]))
-            if ((abs(mean + self.centre) > 1.5 * abs(usual + self.centre)) & (abs(mean - usual) > 4 * error)).any():
-                return True
-        column = [self.labels[family[0]].column]
-        counts = pl.concat(cells.load(piece, column)[0].alias("") for cells, piece in self.pieces).unique_counts()
-        return len(counts) > 2 and bool((abs(counts.to_numpy() / len(family) - 1) < 0.05).all())
+    def _column(self, position: int) -> pl.Series:
+        return pl.concat(cells.load(piece, [position])[0].alias("").cast(pl.String) for cells, piece in self.pieces)
 
     def refuse_unlabelled(self, totals: Ints) -> None:
         counted = self._all_but(totals) & self.filled
@@ -365,6 +361,29 @@ class _Rows:
             raise self.refusal(
                 np.array(chain), totals, f"is the first of {len(chain)} subtotals of the rows above them"
             )
+
+    def refuse_levels(self, totals: Ints, wanted: Collection[str], filtered: Collection[int]) -> None:
+        """Totals under any name, such as T for both sexes, or under none, as SQL's ROLLUP leaves them."""
+        counted, literals = self._all_but(totals) & self.filled, [one[1:-1] for one in wanted if one.startswith("'")]
+        cells, weights = self.pieces[0][0], np.nan_to_num(abs(self.values)).T * counted
+        for position in [at for at in cells.texts if at not in self.positions][: _GROUPING_COLUMNS * self.is_single]:
+            texts = self._column(position).fill_null("")
+            if position in filtered and texts.is_in(literals).any():
+                continue  # The filter chooses among its levels.
+            codes = texts.rank("dense").to_numpy()
+            for code in sorted({np.bincount(codes, column).argmax() for column in weights}):
+                own, others = np.flatnonzero(counted & (codes == code)), counted & (codes != code)
+                # A row with a gap in a column of the model is dropped anyway.
+                if (
+                    len(own) > 1
+                    and others.sum() >= LEAST_ROWS
+                    and ((text := texts[int(own[0])]) or position not in filtered)
+                ):
+                    found = together(self._sum(own), self._sum(others)[None], self.centre)
+                    if ((found.sums > 1) & (found.chance < 1e-6)).any():
+                        level = f"{repr(text) if text else 'nothing'} in column {cells.sheet.columns[position]}"
+                        fact = f"is the first of {len(own):,} with {level}, which together sum the other rows"
+                        raise self.refusal(own, totals, fact, Label(0, position, text))
 
     def refusal(self, blocks: Ints, totals: Ints, fact: str, label: Label | None = None) -> InputError:
         """--lines overrides every guess, so its value must leave out the sure totals too."""
