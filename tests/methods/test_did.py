@@ -84,6 +84,15 @@ def test_further_effects():
     assert_matches(fit(data, absorb="region:t"), TwoStage(data, [dummies(data["region"], data["t"])]), [])
 
 
+@pytest.mark.parametrize("starts", [(4, 6, 99), (1, 4, 6, 99)])
+def test_unit_trends_need_two_untreated_rows(starts):
+    data = panel(starts=starts)
+    oracle = TwoStage(data, [dummies(data["unit"]) * data["t"].to_numpy()[:, None]])
+    found = fit(data, absorb="unit[t]", horizon=1)
+    assert_matches(found, oracle, [0, 1])
+    assert found.dropped_rows.unimputed == (135 if 1 in starts else 0)
+
+
 def test_two_ways_of_clustering():
     data = panel(periods=30, starts=(8, 15, 22, 99))
     oracle = TwoStage(data)

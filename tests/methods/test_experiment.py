@@ -233,6 +233,10 @@ def test_lift_needs_a_mean_that_is_clearly_positive(shift):
     assert found.p < 0.05
 
 
+def test_a_logarithm_has_no_lift():
+    assert fit(trial(), y=["ln(y)"], controls="x").estimate["arm=b"].lift is None
+
+
 def test_each_outcome_takes_its_own_control(fwl):
     both = fwl("fit", *CHECKOUT, "--y", "spend,visits", "--controls", "pre_{y},device", "--format", "json").json["fits"]
     for each in both:
@@ -240,6 +244,13 @@ def test_each_outcome_takes_its_own_control(fwl):
         alone = fwl("fit", *CHECKOUT, "--y", name, "--controls", f"pre_{name}", "device", "--format", "json").fit
         assert each["estimate"]["arm=coupon"] == pytest.approx(alone["estimate"]["arm=coupon"])
         assert each["controls"] == alone["controls"]
+
+
+def test_the_outcome_may_stand_inside_an_expression():
+    data = trial()
+    data["pre_y"] = with_gaps(data["x"], gaps := data["z"] > 1)
+    dense = lin(data, [np.log(data["x"]) * ~gaps, gaps])
+    assert_reads(fit(data, controls=["ln(pre_{y})"]), dense, dense.vcov("hc2"))
 
 
 def test_a_dozen_outcomes_are_one_table(fwl):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import ClassVar
 
 from fwl_cli.batch import Floats, Sample
@@ -15,6 +16,7 @@ from fwl_cli.methods.experiment.randomization import balance_test, split_p
 from fwl_cli.records.request import Model, Request, term_name, union
 from fwl_cli.records.result import ArmEstimate, Caution, Estimate, Fit, Readout
 from fwl_cli.regression.fitted import Fitted
+from fwl_cli.report.views.readings import log_readings
 
 CLEAR_OF_ZERO = 3  # SEs; nearer than this, a ratio is far from normal and the delta method fails
 BROKEN_SPLIT = 0.001
@@ -90,6 +92,10 @@ class _Reader:
         model, arms, controls = self.fitted.model, self.arms, self.controls
         reference = fit.treatments[arms.of.name].reference or arms.labels[0]
         mean, vcov = self.fitted.constant(fit.outcome)  # The controls are centred, so it is the adjusted mean.
+        # A ratio of logarithms depends on the units, and would pass for the change in the outcome itself.
+        one_arm = replace(fit, estimate=dict(islice(fit.estimate.items(), 1)))
+        is_logged = log_readings(replace(model, controls=()), one_arm)
+        base = None if is_logged or mean <= CLEAR_OF_ZERO * math.sqrt(vcov[-1, -1]) else mean
         split, warnings = split_p(model, arms, reference) if model.split else None, list(fit.warnings)
         if split is not None and split < BROKEN_SPLIT:
             message = f"The arms' sizes contradict --split (p = {split:.2g}), so assignment or logging may be broken."
@@ -100,7 +106,7 @@ class _Reader:
             # Controls that are missing together have the same indicator, which is no news.
             dropped_controls={name: why for name, why in fit.dropped_controls.items() if name not in controls.flags},
             estimate={
-                term: _with_lift(each, fit.raw.get(term), mean, vcov[[i, -1]][:, [i, -1]], model.level)
+                term: _with_lift(each, fit.raw.get(term), base, vcov[[i, -1]][:, [i, -1]], model.level)
                 for i, (term, each) in enumerate(fit.estimate.items())
             },
             split_p=split,
@@ -121,10 +127,10 @@ class _Reader:
         )
 
 
-def _with_lift(effect: Estimate, raw: Estimate | None, mean: float, vcov: Floats, level: float) -> ArmEstimate:
-    """`vcov` (2, 2) is that of the effect and the reference arm's mean."""
+def _with_lift(effect: Estimate, raw: Estimate | None, mean: float | None, vcov: Floats, level: float) -> ArmEstimate:
+    """`vcov` (2, 2) is that of the effect and the reference arm's `mean`, which is None where lift is undefined."""
     lift = se = low = high = None
-    if mean > CLEAR_OF_ZERO * math.sqrt(vcov[1, 1]):
+    if mean is not None:
         lift = effect.coef / mean
         se = math.sqrt(max(vcov[0, 0] - 2 * lift * vcov[0, 1] + lift**2 * vcov[1, 1], 0)) / mean
         if effect.df is not None:

@@ -180,7 +180,7 @@ def _removed(fit: Fit, *terms: str) -> str:
 def _no_lift(fit: Fit) -> str:
     if all(_arm(fit, term).lift is not None for term in fit.estimate):
         return ""
-    return f"Lift is undefined, as the mean of {_reference(fit)} is near zero or negative."
+    return f"Lift is undefined: it needs an outcome that is no logarithm, and a mean of {_reference(fit)} well above 0."
 
 
 def _split(model: Model, fit: Fit) -> Iterator[str]:
