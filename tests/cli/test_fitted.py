@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -13,6 +14,7 @@ from fwl_cli.analyses.residualize.effects_table import effect_frames, effects_of
 from fwl_cli.analyses.residualize.residual_rows import Wanted, write_residuals
 from fwl_cli.regression.effects import levels
 from tests.cli.test_residualize import assert_same_figures, command_in
+from tests.data import test_terms
 from tests.frames import reading, request_for
 from tests.oracle import codes, dummies, without_singletons
 from tests.regression import test_slopes
@@ -329,3 +331,16 @@ def test_a_refusal_writes_neither_file(fwl, tmp_path, monkeypatch, options, reas
     run = fwl("residualize", "in.csv", "--y", "y", *shlex.split(options))
     assert (run.code, run.out, reason in run.err) == (2, "", True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_lags_splines_and_slopes_predict_rows_outside_the_sample(tmp_path):
+    d = test_terms.draw(0)
+    request = request_for(saved(tmp_path, d), y="y", treat=["lag(z)"], controls=["spline(z, 3)"], absorb=["g[t]"])
+    request = replace(request, panel="unit", time="t", where=("t < 2000",))
+    write_residuals(request, Wanted(str(tmp_path / "out.parquet"), fitted=True, derived=True), None)
+    rows, lagged = pl.read_parquet(tmp_path / "out.parquet"), test_terms.lag(d, d["z"])
+    np.testing.assert_allclose(rows["lag(z)"], lagged)
+    groups, basis = dummies(d["g"]), [rows[f"spline(z, 3)[{k}]"] for k in (1, 2, 3)]
+    x, used = np.column_stack([lagged, *basis, groups, groups * (d["t"][:, None] - 1995)]), d["t"] < 2000
+    used &= ~np.isnan(lagged)
+    np.testing.assert_allclose(rows["y_fitted"], x @ np.linalg.lstsq(x[used], d["y"][used])[0], atol=1e-9)

@@ -33,6 +33,7 @@ def folder(request, tmp_path_factory):
     for i in range(8):
         columns = {name: rng.normal(size=400) for name in ("y", "x", "a", "z")}
         columns |= {"id": [f"w{k}" for k in rng.integers(i * 100, i * 100 + 150, 400)], "t": rng.integers(0, 5, 400)}
+        columns |= {"unit": np.arange(400), "period": np.full(400, i)}
         frame = pl.DataFrame(columns | {"g": rng.choice(["p", "q"], 400)}).with_columns(
             pl.when(pl.col("a") < 2).then("a")
         )
@@ -51,6 +52,7 @@ def without_timings(result):
         {"controls": "a g:z id", "se": "hc3", "derive": ["w = 1 + t / 2"], "weights": "w"},
         {"optional": ["a", "z", "g"], "absorb": "t", "cluster": "id"},
         {"optional": ["a", "z"], "se": "hc3"},
+        {"controls": "lag(z) spline(a,3) bins(z,4) std(z)", "panel": "unit", "time": "period", "by": "g"},
     ],
 )
 def test_a_cluster_gives_the_local_result(cluster, folder, options):

@@ -10,7 +10,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 from fwl_cli import pipeline
-from fwl_cli.data.dataset import whole
+from fwl_cli.data.dataset import panel
 from fwl_cli.data.files.part import Part
 from fwl_cli.errors import InputError
 from fwl_cli.report.formats.json_format import result_document, to_json
@@ -58,7 +58,7 @@ def least_squares(y, *regressors):
 @WAYS
 @pytest.mark.parametrize("dense", [0, 4])
 def test_lags_are_found_by_period_before_the_filter(seed, batch, held, dense, monkeypatch):
-    monkeypatch.setattr(whole, "DENSE", dense)
+    monkeypatch.setattr(panel, "DENSE", dense)
     d = draw(seed)
     x, z = d["x"], d["z"]
     expected = {
@@ -106,7 +106,7 @@ def test_the_periods_may_be_derived_after_the_lag():
 
 @pytest.mark.parametrize("dense", [0, 4])
 def test_a_repeated_period_is_named_even_outside_the_filter(dense, monkeypatch):
-    monkeypatch.setattr(whole, "DENSE", dense)
+    monkeypatch.setattr(panel, "DENSE", dense)
     d = {name: np.append(values, values[7]) for name, values in draw(0).items()}
     with pytest.raises(InputError, match=f"t = {d['t'][7]} and unit = {d['unit'][7]} at row 8 .* row 271"):
         fit(d, treat=["lag(x)"], where=[f"t <> {d['t'][7]}"], **PANEL)
@@ -304,3 +304,29 @@ def test_a_logged_outcome_is_read_in_percent():
         change = float(said(y, x).split("about ")[1].split("%")[0])
         assert change == pytest.approx(abs(least_squares(logs, d["z"].log())[0]), rel=0.02)
     assert not said("ln(v)", "d*z") + said("ln(v)", "z", controls=["z^2"]) + said("ln(v) - ln(z)", "d")
+
+
+def test_a_sum_may_be_meant_as_a_formula():
+    codes = [[each.code for each in fit(draw(0), controls=[term]).warnings] for term in ("z + ln(t)", "(z + t)")]
+    assert ["sum_of_columns" in each for each in codes] == [True, False]
+
+
+def test_one_date_in_two_spellings_is_not_two_levels():
+    d = draw(0)
+    d["day"] = [f"2020-01-{t - 1980}" if odd else f"{t - 1980}/1/2020" for t, odd in zip(d["t"], d["d"], strict=True)]
+    with pytest.raises(InputError, match=r"one date.*'cast\(day as date\)'"):
+        fit(d, absorb="day")
+    assert fit(d, absorb=["cast(day as date)"]).fwl["x"].coef == pytest.approx(fit(d, absorb="t").fwl["x"].coef)
+
+
+@pytest.mark.parametrize(
+    ("form", "bound"),
+    [
+        *((form, "2020-03-01") for form in ("%b-%y", "%a %b %e %H:%M:%S %Y", "%Y%m%dT%H%M%S", "%Y年%m月%d日")),
+        *((form, "9:00") for form in ("%-H:%M", "%-I:%M %p")),
+    ],
+)
+def test_dates_and_times_are_not_ordered_as_text(form, bound):
+    d = draw(0)
+    d["at"] = [dt.datetime(2020, t - 1989, 5, t - 1983).strftime(form) for t in d["t"]]
+    assert fit(d, treat="z", where=[f"at >= '{bound}'"]).n == (d["t"] >= 1992).sum()

@@ -117,6 +117,8 @@ def test_subsets_follow_from_one_fit(variance, model):
         ({"optional": ["a", "b", "p", "q", "r"], "se": "hc1"}, 8),  # dummies that sum to one
         ({"optional": ["fixed", "a", "b"], "absorb": "unit"}, 2),
         ({"optional": ["a", "b", "c"], "controls": "p q r"}, 1),
+        ({"optional": ["spline(a,3)", "b*kind", "c"]}, 8),
+        ({"steps": ["a", "absorb=unit[year]"], "absorb": "unit"}, 3),
         ({"optional": ["a,b", "b,c", "a:d"], "no_intercept": True}, 1),
         ({"optional": ["kind", "a", "b"], "no_intercept": True}, 2),
         ({"optional": ["kind", "a", "b"], "reference": ["kind=q"], "se": "hc3"}, 1),

@@ -4,17 +4,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from shlex import quote
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fwl_cli.batch import MISSING, Ints
-from fwl_cli.data.dataset.dictionary import Dictionary, Encoder, as_factor, plain_value
-from fwl_cli.data.dataset.periods import spacing
-from fwl_cli.data.execution.stream import Stream
+from fwl_cli.data.dataset.dictionary import as_factor, plain_value
+from fwl_cli.data.dataset.panel import Panel
+from fwl_cli.data.execution.stream import Stream, Threads
 from fwl_cli.data.files.part import Part
 from fwl_cli.data.spec.derived import DerivedReader
 from fwl_cli.data.spec.expressions import evaluation_fault
@@ -25,8 +24,7 @@ from fwl_cli.errors import InputError
 from fwl_cli.records.request import Allowance, Model
 
 # Bytes a row: of a cell that is held, and of what is made of the cells to sort them or to find their neighbours.
-_NUMBER, _TEXT, _SORTING, _PLACING = 9, 40, 16, 44
-DENSE = 4  # A table of every unit and period may have this many entries for each row.
+_NUMBER, _TEXT, _SORTING, _PLACING = 9, 40, 9, 28
 
 Stored = tuple[pl.DataFrame, Evidence]
 
@@ -61,7 +59,7 @@ def prepare(readers: Sequence[DerivedReader], parts: Stream, rows: int, memory: 
         prepared.stored.update(zip(map(id, prepared.parts.items), prepared.parts.map(read, "reading"), strict=True))
     for reader in readers:
         for bundle in _bundles(reader.program.whole, room // max(rows, 1)):
-            _resolve(reader, bundle, prepared)
+            _resolve(reader, bundle, prepared, Threads(memory.threads))
     return prepared
 
 
@@ -71,10 +69,10 @@ def _cell_bytes(dtype: pl.DataType) -> int:
 
 def _row_bytes(step: Whole) -> int:
     if isinstance(step, Shift):
-        return _PLACING + 2 * _cell_bytes(step.dtype)
+        return _PLACING + _cell_bytes(step.dtype)
     assert isinstance(step, Summary)
     context = step.context
-    return step.transform.sorts * ((_NUMBER + _SORTING) * (1 + bool(context.frequency)) + _TEXT * len(context.by))
+    return step.transform.sorts * ((_NUMBER + _SORTING) * (1 + 2 * bool(context.frequency)) + _TEXT * len(context.by))
 
 
 def _bundles(steps: Sequence[Whole], room: int) -> Iterator[list[Whole]]:
@@ -88,25 +86,46 @@ def _bundles(steps: Sequence[Whole], room: int) -> Iterator[list[Whole]]:
     yield from filter(None, [bundle])
 
 
-def _resolve(reader: DerivedReader, steps: Sequence[Whole], prepared: Prepared) -> None:
-    shift = next((step for step in steps if isinstance(step, Shift)), None)
-    task = partial(_gather, reader.only(()), steps, shift, prepared.stored)
-    pieces, calendar = list[list[Any]]([] for _ in steps), _Calendar()
-    for places, found in prepared.parts.map(task, "whole columns"):
-        calendar.add(places)
-        for own, piece in zip(pieces, found, strict=True):
-            own.append(piece)
-    if shift:
-        _shift([(step, own) for step, own in zip(steps, pieces, strict=True) if isinstance(step, Shift)], calendar)
-        calendar.describe(shift, reader.roles.model, prepared.parts.items)
-    del calendar
-    for step, own in zip(steps, pieces, strict=True):
+def _resolve(reader: DerivedReader, steps: Sequence[Whole], prepared: Prepared, threads: Threads) -> None:
+    shifts, parts = [step for step in steps if isinstance(step, Shift)], prepared.parts
+    task = partial(_gather, reader.only(()), steps, shifts[0] if shifts else None, prepared.stored)
+    pieces: dict[str, list[Any]] = {step.name: [] for step in steps}
+
+    def places() -> Iterator[list[pl.Series]]:
+        for own, found in parts.map(task, "whole columns"):
+            for step, piece in zip(steps, found, strict=True):
+                pieces[step.name].append(piece)
+            yield own
+
+    if shifts:
+        panel = Panel(places())
+        _describe(shifts[0], panel, reader.roles.model, parts.items)
+        for step in shifts:
+            cells = pl.concat(pieces.pop(step.name), rechunk=True)
+            shifted = threads.map(partial(panel.shifted, cells, step.periods), range(len(parts.items)))
+            for part, own in zip(parts.items, shifted, strict=True):
+                part.shifted[step.token] = own
+        del panel, cells
+    else:
+        list(places())
+    for step in steps:
         if isinstance(step, Summary):
-            _summarize(step, own)
-        elif isinstance(step, Shift):
-            for part, cells in zip(prepared.parts.items, own, strict=True):
-                part.shifted[step.token] = cells
-        own.clear()
+            _summarize(step, pieces.pop(step.name))
+
+
+def _describe(step: Shift, panel: Panel, model: Model, parts: Sequence[Part]) -> None:
+    within = f" within {model.panel}" if model.panel else ""
+    if panel.spacing:
+        step.notes = [("spacing", f"Lags count periods of {panel.spacing} in {model.time}{within}.")]
+    if repeat := panel.repeat():
+        values, rows = repeat
+        where = " and ".join(
+            f"{name} = {value}" for name, value in zip((model.time, model.panel), values, strict=False)
+        )
+        places = " and at ".join(parts[part].locate(row) for part, row in rows)
+        fix = "Remove one, or give --panel all that tells units apart, as in \"a || '-' || b\"."
+        fix = fix if model.panel else "Name the unit that is followed with --panel."
+        step.fault = f"a period is repeated: {where} at {places}. Lags are taken before --where. {fix}"
 
 
 def _gather(
@@ -162,94 +181,3 @@ def _summarize(step: Summary, pieces: list[tuple[pl.DataFrame, int]]) -> None:
     if centres := {own["centre"] for own in figures if "centre" in own} - {0}:
         centre = f"{centres.pop():.15g}" if len(figures) == 1 else "a centre for each group"
         step.notes = [("centred", f"To keep its digits, {step.call} holds the powers of its column less {centre}.")]
-
-
-class _Calendar:
-    """Finds the row of each unit and period."""
-
-    def __init__(self) -> None:
-        self.encoders: list[Encoder] = []
-        self.pieces: list[list[Ints]] = []
-        self.repeat: tuple[int, int] | None = None  # two rows of one unit and period
-
-    def add(self, places: Sequence[pl.Series]) -> None:
-        self.encoders = self.encoders or [Encoder(column.dtype) for column in places]
-        self.pieces.append([encoder.add(column) for encoder, column in zip(self.encoders, places, strict=True)])
-
-    def finish(self) -> None:
-        self.starts = list(accumulate((len(piece[0]) for piece in self.pieces), initial=0))
-        self.codes = [np.concatenate(own) for own in zip(*self.pieces, strict=True)]
-        self.pieces.clear()
-        self.values: list[Dictionary] = []
-        for codes, encoder in zip(self.codes, self.encoders, strict=True):
-            values, ranks = encoder.finish(ordered=not self.values)
-            self.values.append(values)
-            if ranks is not None:
-                ranks.take(codes, out=codes, mode="wrap")
-        self.periods, self.spacing = spacing(self.values[0].series)
-        keys, rows = self._keys(self.codes[0]), np.arange(self.starts[-1], dtype=np.int32)
-        span = (len(self.periods) + 1) * (len(self.values[1]) if len(self.values) > 1 else 1)
-        if span <= DENSE * len(keys):
-            self.sorted, self.rows = None, np.full(span + 1, MISSING, np.int32)
-            self.rows[keys] = rows
-            self.rows[MISSING] = MISSING
-            is_repeated = np.count_nonzero(self.rows != MISSING) < np.count_nonzero(keys != MISSING)
-        else:
-            self.rows = np.argsort(keys).astype(np.int32)
-            self.sorted = keys[self.rows]
-            is_repeated = ((self.sorted[1:] == self.sorted[:-1]) & (self.sorted[1:] != MISSING)).any()
-        if is_repeated:
-            row = int(((self.earlier(0) != rows) & (keys != MISSING)).argmax())
-            first, second = np.flatnonzero(keys == keys[row])[:2].tolist()
-            self.repeat = first, second
-
-    def earlier(self, count: int) -> Ints:
-        """For each row, the row of `count` periods before, or MISSING."""
-        wanted = self.periods - max(min(count, 2**62), -(2**62))
-        codes = np.where(np.isin(wanted, self.periods), np.searchsorted(self.periods, wanted), MISSING)
-        codes = np.append(codes, MISSING).astype(np.int32).take(self.codes[0], mode="wrap")
-        if self.sorted is None:
-            return self.rows.take(self._keys(codes), mode="wrap")
-        # In the order of the rows' own keys, the search stays in the cache.
-        keys, found = self._keys(codes)[self.rows], np.empty_like(self.rows)
-        places = np.searchsorted(self.sorted, keys)
-        is_found = (self.sorted.take(places, mode="clip") == keys) & (keys != MISSING)
-        found[self.rows] = np.where(is_found, self.rows.take(places, mode="clip"), MISSING)
-        return found
-
-    def _keys(self, periods: Ints) -> Ints:
-        if len(self.codes) == 1:
-            return periods
-        keys: Ints = self.codes[1] * np.int64(len(self.periods))
-        keys += periods
-        keys[(self.codes[1] | periods) < 0] = MISSING
-        return keys
-
-    def describe(self, step: Shift, model: Model, parts: Sequence[Part]) -> None:
-        within = f" within {model.panel}" if model.panel else ""
-        if self.spacing:
-            step.notes = [("spacing", f"Lags count periods of {self.spacing} in {model.time}{within}.")]
-        if self.repeat:
-            numbers = np.searchsorted(self.starts, self.repeat, side="right") - 1
-            places = (parts[at].locate(row - self.starts[at]) for at, row in zip(numbers, self.repeat, strict=True))
-            named = zip((model.time, model.panel), self.values, self.codes, strict=False)
-            where = " and ".join(f"{name} = {values[int(codes[self.repeat[0]])]}" for name, values, codes in named)
-            fix = (
-                "Remove one, or give --panel all that tells units apart, as in \"a || '-' || b\"."
-                if model.panel
-                else "Name the unit that is followed with --panel."
-            )
-            step.fault = (
-                f"a period is repeated: {where} at {' and at '.join(places)}. Lags are taken before --where. {fix}"
-            )
-
-
-def _shift(steps: Sequence[tuple[Shift, list[pl.Series]]], calendar: _Calendar) -> None:
-    """Each step's pieces are replaced by the shifted ones."""
-    calendar.finish()
-    for periods in dict.fromkeys(step.periods for step, _ in steps):
-        rows = calendar.earlier(periods)
-        places = pl.Series(rows.view(np.uint32)).set(pl.Series(rows == MISSING), None)
-        for pieces in (pieces for step, pieces in steps if step.periods == periods):
-            cells = pl.concat(pieces, rechunk=True)
-            pieces[:] = (cells.gather(places[start:stop]) for start, stop in pairwise(calendar.starts))

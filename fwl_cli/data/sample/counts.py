@@ -188,18 +188,18 @@ def _count(
         missing = rule.missing(batch, name) & passes
         counts.missing_by_column[name] = total(missing)
         incomplete |= missing
-    counts.missing = total(incomplete)
-    for name in rule.lagged:
-        incomplete |= rule.missing(batch, name) & passes
-        counts.lagged = total(incomplete) - counts.missing
     mask = passes ^ incomplete
+    for name in rule.lagged:
+        lacking = rule.missing(batch, name) & mask
+        counts.lagged += total(lacking)
+        mask ^= lacking
     if rule.weights:
         weights = batch.column(rule.weights)
         counts.zero_weight = int(np.count_nonzero(mask & (weights == 0)))
         mask &= weights != 0
         if len(positive := weights[mask]):
             counts.weights = float(positive.min()), float(positive.max())
-    counts.rows, counts.n = int(np.count_nonzero(mask)), total(mask)
+    counts.rows, counts.n, counts.missing = int(np.count_nonzero(mask)), total(mask), total(incomplete)
     chosen = slice(None) if counts.rows == len(batch) else mask
     keys = {factor: of(batch) for factor, of in factors.items()}
     kept = [piece(factor, keys[factor][chosen], None if repeats is None else repeats[chosen]) for factor in factors]

@@ -20,6 +20,7 @@ from fwl_cli.data.spec.sql.tree import (
     parse,
     walk,
 )
+from fwl_cli.data.types.dates import looks_like_date, read_dates
 from fwl_cli.data.types.rule import na_option
 from fwl_cli.data.types.sentinels import Extremes
 from fwl_cli.data.types.shapes import Seen
@@ -102,6 +103,42 @@ def refuse_products(model: Model, categories: Collection[str], extremes: Mapping
                 f"Say --categorical {quote(name)} for a slope at each of its levels, or "
                 f"--numeric {' '.join(map(quote, doubtful))} for the product."
             )
+
+
+def sums_as_formulas(roles: Roles) -> list[Caution]:
+    """In R's formulas, a + b is two regressors."""
+    sums = (name for name in union(roles.model.regressors) if name in roles.options)
+    return [
+        Caution("sum_of_columns", f"'{name}' is one column, their sum. Write ({name}) to confirm, or commas for +.")
+        for name in sums
+        if re.fullmatch(r"[^-+/'(]+(\([^()]*\))?(\s*\+\s*[^\W\d][^-+/'(]*(\([^()]*\))?)+", name)
+    ]
+
+
+def refuse_date_twins(name: str, values: pl.Series) -> None:
+    """Levels are text, so one date in two spellings would be two."""
+    if not (twins := date_twins(values)):
+        return
+    raise InputError(
+        f"The levels {twins[0]!r} and {twins[1]!r} of {name} are one date. Join them by writing "
+        f"{quote(f'cast({as_name(name)} as timestamp)' if ':' in twins[0] else f'cast({as_name(name)} as date)')} "
+        f"for the column, or say --categorical {quote(name)} to keep them apart."
+    )
+
+
+def date_twins(values: pl.Series) -> list[str]:
+    if values.dtype != pl.String or len(values) < 2 or not re.search(r"\d[-/. ]|[-/. ]\d\d", values[0] or ""):
+        return []
+    if not looks_like_date(values.head(10)).all():
+        return []
+    dates = read_dates(values := values.alias(""))
+    fewest = min(moments.null_count() for moments in dates.by_order.values())
+    found = []
+    for moments in (each for each in dates.by_order.values() if each.null_count() == fewest):
+        moments = moments if dates.offset is None else moments - dates.offset
+        twins = moments.filter(moments.is_duplicated()).drop_nulls()
+        found.append(values.filter(moments == twins[0]).to_list() if len(twins) else [])
+    return max(found, key=len)
 
 
 def case_twins(values: pl.Series) -> list[str]:

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, cast
 import polars as pl
 
 from fwl_cli.data.files.protocol import Table
-from fwl_cli.data.spec.ambiguities import case_twins, check_case, measured_columns, refuse_products, refuse_sentinels
+from fwl_cli.data.spec.ambiguities import (
+    case_twins,
+    check_case,
+    date_twins,
+    measured_columns,
+    refuse_date_twins,
+    refuse_products,
+    refuse_sentinels,
+    sums_as_formulas,
+)
 from fwl_cli.data.spec.moderators import Moderator, lacking_moderators
 from fwl_cli.data.spec.program import PASSES, Program, compile_program
 from fwl_cli.data.spec.roles import Roles
@@ -102,6 +111,8 @@ class DerivedReader:
         refuse_sentinels(self.roles, extremes, verdicts.place)
         for at, moderator in enumerate(self.moderators):
             self._warn(moderator.caution([one.moderators[at] for one in evidence]))
+        for caution in sums_as_formulas(self.roles):
+            self._warn(caution)
         self._note_labels()
         return self
 
@@ -115,9 +126,14 @@ class DerivedReader:
     def inspect_levels(self, levels: Levels, levels_that_pass: Callable[[], Levels]) -> None:
         """Given each factor's distinct values. Finding those that pass the filter may cost a pass over the rows."""
         settled = {*self.roles.model.categorical, *(column.use.name for column in self.stored.columns if column.labels)}
-        if suspects := [name for name, values in levels.items() if name not in settled and case_twins(values)]:
+        if suspects := [
+            name
+            for name, values in levels.items()
+            if name not in settled and (case_twins(values) or date_twins(values))
+        ]:
             passing = levels_that_pass()
             for name in suspects:
+                refuse_date_twins(name, passing[name])
                 self._warn(check_case(name, passing[name]))
 
     def _reread(self, part: Any) -> pl.DataFrame:

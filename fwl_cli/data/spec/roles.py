@@ -58,7 +58,7 @@ def mentioned(request: Request) -> set[str]:
     lists = (r.y, r.treat, r.controls, r.categorical, r.numeric, r.absorb, r.instruments, r.cluster, r.by)
     typed = {*union(lists), *(name for name in (r.weights, r.freq_weights, r.time, r.panel) if name)}
     return typed.union(
-        *(re.split(r"[,:*[\]]", item) for item in typed),
+        *(filter(None, re.split(r"[,:[\]]", item)) for item in typed),
         *map(_names_in_place, filter(is_sql, typed)),
         *(names_in(sql, "--where") for sql in r.where),
         *(re.findall("'[^']*'", sql) for sql in r.where),  # A filter that names a Total row settles what it is.

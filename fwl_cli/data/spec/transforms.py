@@ -173,12 +173,12 @@ def _pooled(parts: pl.DataFrame) -> dict[str, float]:
 
 def _quantiles(rows: pl.DataFrame, shares: Sequence[float] | Floats) -> tuple[float, ...]:
     """Hyndman and Fan's (1996) seventh definition."""
-    x, ends = rows["x"].to_numpy(), None
+    x, ends = rows["x"].to_numpy(writable=True), None
     if "n" in rows.columns:
         order = np.argsort(x)
         x, ends = x[order], np.cumsum(rows["n"].to_numpy()[order])
     else:
-        x = np.sort(x)
+        x.sort()
     places = ((len(x) if ends is None else ends[-1]) - 1) * np.asarray(shares)
     # A quantile that is one of the values must equal it, or that value would change sides.
     places = np.where(np.abs(places - np.rint(places)) <= 1e-14 * places.clip(1), np.rint(places), places)

@@ -19,7 +19,7 @@ _CLOCK = (
     "(?:(?P<sign>[-+])(?P<zone_hours>[0-9]{2}):?(?P<zone_minutes>[0-9]{2})?)?)?"
 )
 _DAYS = (
-    f"{_YEAR}[-/.](?P<month>[0-9]{{1,2}})[-/.](?P<day>[0-9]{{1,2}})",
+    f"{_YEAR}[-/._年](?P<month>[0-9]{{1,2}})[-/._月](?P<day>[0-9]{{1,2}})日?",
     f"(?P<first>[0-9]{{1,2}})[-/.] ?(?P<other>[0-9]{{1,2}})[-/.] ?{_ANY_YEAR}",
     f"{_WEEKDAY}{_DAY}[-/ ]?{_NAME},?[-/ ]?{_ANY_YEAR}",
     f"{_WEEKDAY}{_NAME}[-/ ]+{_DAY},?[-/ ]{_ANY_YEAR}",
@@ -30,12 +30,18 @@ _PERIODS = (
     f"{_YEAR}(?:[-/]|-?m)(?P<month>0?[1-9]|1[0-2])",
     f"(?P<month>0?[1-9]|1[0-2])[-/]{_YEAR}",
     f"{_NAME},?[-/ ]?{_YEAR}",
+    f"{_NAME}-(?P<year>[0-9]{{2}})",  # as Excel shows a month
     f"{_YEAR}[-/ ]?{_NAME}",
     f"{_YEAR}[-/: ]?q(?P<quarter>[1-4])",
     f"q(?P<quarter>[1-4])[-/ ]?{_YEAR}",
     f"{_YEAR}-w(?P<week>[0-5][0-9])",
 )
-_SPELLINGS = (*(day + _CLOCK for day in (*_DAYS, _COMPACT)), *_PERIODS)
+_MOMENTS = (
+    *(day + _CLOCK for day in _DAYS),
+    f"{_WEEKDAY}{_NAME} +{_DAY}{_CLOCK} {_YEAR}",  # C's ctime
+    _COMPACT + "t(?P<hour>[0-9]{2})(?P<minute>[0-9]{2})(?P<second>[0-9]{2})?z?",
+)
+_SPELLINGS = (*_MOMENTS, _COMPACT + _CLOCK, *_PERIODS)
 _FIELDS = "year month day first other name quarter week hour minute second half sign zone_hours zone_minutes"
 _ISO = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}
 
@@ -51,7 +57,7 @@ class Dates:
 
 def looks_like_date(cells: pl.Series, *, with_day: bool = False) -> pl.Series:
     """Eight digits alone are as likely a number, so they count only where a date is asked for."""
-    spellings = [*(day + _CLOCK for day in _DAYS), *(() if with_day else _PERIODS)]
+    spellings = [*_MOMENTS, *(() if with_day else _PERIODS)]
     pattern = "|".join(spellings)
     for name in _FIELDS.split():
         pattern = pattern.replace(f"?P<{name}>", "?:")

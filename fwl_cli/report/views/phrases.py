@@ -1,5 +1,6 @@
 """A fit's model, sample and errors in words, for every layout."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -9,6 +10,7 @@ from fwl_cli.report.figures import counted, degrees, figure, p_value, statistic
 from fwl_cli.report.views.notices import subject_label
 
 _MOST_NAMES = 8
+_BASIS = re.compile(r"(?i)(spline|poly) *\(")
 
 
 def listed(names: Iterable[str], most: int = _MOST_NAMES) -> str:
@@ -34,8 +36,8 @@ def title(model: Model, outcomes: Sequence[str], fits: Sequence[Fit]) -> str:
 
 def _controls(fits: Sequence[Fit]) -> str:
     described = _uses([fit.controls for fit in fits], references=False)
-    numbers = [name for name, text in described.items() if text == name]
-    others = [text for name, text in described.items() if text != name]
+    numbers = [name for name, text in described.items() if text == name and not _BASIS.match(name)]
+    others = [text for name, text in described.items() if text != name or _BASIS.match(name)]
     parts = [listed(others, 24)] if others else []
     if len(numbers) > _MOST_NAMES:
         parts.append(f"{len(numbers):,} numbers ({listed(numbers, 4)})")
@@ -74,7 +76,7 @@ def dropped_rows(fits: Sequence[Fit]) -> str:
     columns: Counter[str] = Counter()
     for fit in fits:
         counts.update(vars(fit.dropped_rows))
-        columns.update(fit.missing_by_column)
+        columns.update({whole_name(name): count for name, count in fit.missing_by_column.items()})
     gaps = [(name, count) for name, count in columns.most_common() if count]
     is_all_together = all(count == counts["missing"] for _, count in gaps)
     missing = listed(name if is_all_together else f"{name} in {count:,}" for name, count in gaps)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fwl_cli.records.request import Model, term_name, union
+from fwl_cli.records.request import Model, term_name, union, whole_names
 from fwl_cli.records.result import Estimate, Fit
 from fwl_cli.records.specifications import specified
 from fwl_cli.report.figures import figure, last_place, p_value, percent, share, significant, statistic
@@ -111,8 +111,11 @@ def _specification(columns: Sequence[Column], style: Style) -> Iterator[Row]:
         return phrases.listed(map(style.name, originals), 4)
 
     yield from _controls([fit for _, fit in columns], style)
-    for name in dict.fromkeys(name for _, fit in columns for name in fit.absorbed):
-        yield Row(f"{style.name(name)} effects", ["yes" if name in fit.absorbed else "no" for _, fit in columns])
+    absorbed = [whole_names(fit.absorbed) for _, fit in columns]
+    factors = union(map(term_name, model.absorb) for model, _ in columns)
+    for name in union(absorbed):
+        kind = "effects" if name in factors or not name.endswith("]") else "slopes"
+        yield Row(f"{style.name(name)} {kind}", ["yes" if name in own else "no" for own in absorbed])
     if any(model.method != "ols" for model, _ in columns):
         yield Row("Method", [view_of(model).name or ("2SLS" if model.instruments else "OLS") for model, _ in columns])
     if any(model.no_intercept for model, _ in columns):
