@@ -99,6 +99,7 @@ def test_a_category_needs_its_reference():
         "outcome = 'Y' or coef < 0",
         "term not in ('x', 'w') or coef < 0",
         "term not like 'lead%' or coef > 0",
+        "term !~ '^lead' or coef > 0",
         "not starts_with(term, 'lead') or coef > 0",
         "lower(\"term\") <> 'X' or coef > 0",
         "case when term = 'w' then coef > 0 else true end",

@@ -185,8 +185,6 @@ def open_delimited(
         spans[-1] = spans[-1][0], stop
     if text.has_hash:
         file, comments = without_comments(file, dialect.separator, dialect.body, spans, spool, guess=lines is None)
-    if spans and spans[0][0] == 0:
-        spans[0] = 3 * (file.read(0, 3) == "\ufeff".encode()), spans[0][1]
     pieces = _pieces(file, dialect, spans, cells, line_break)
     sample, columns = pieces[0].head() if pieces else None, [one.replace(line_break, "\n") for one in dialect.columns]
     dtypes, rows = [pl.String()] * len(dialect.columns), sum(b - a for a, b in spans) // dialect.line_bytes

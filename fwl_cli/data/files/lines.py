@@ -36,8 +36,9 @@ class Lines:
         return (span for span in spans if span[0] < span[1])
 
     def offsets(self, file: Stored) -> list[tuple[int, int]]:
-        """Each span's first byte, and the byte after its last line feed."""
+        """Each span's first byte, after any byte order mark, and the byte after its last line feed."""
         starts = line_starts(file, (line for first, last in self.spans for line in (first, last + 1)))
+        starts[0] = starts[0] or 3 * (file.read(0, 3) == "\ufeff".encode())
         return list(zip(starts[::2], starts[1::2], strict=True))
 
 

@@ -1,7 +1,7 @@
 """Numbers such as -999 and 9999, which surveys and instruments write for a missing value."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -39,7 +39,7 @@ class Extremes:
         for code, count in other.codes.items():
             self.codes[code] = self.codes.get(code, 0) + count
         for code, seen in other.kept.items():
-            self.kept.setdefault(code, Seen(seen.count, seen.cell, seen.row, part))
+            self.kept.setdefault(code, replace(seen, part=part))
 
     @property
     def is_indicator(self) -> bool:

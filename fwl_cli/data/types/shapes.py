@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cache
 
@@ -69,7 +69,7 @@ class Seen:
 
 
 def in_part(seen: Seen | None, part: int) -> Seen | None:
-    return seen and Seen(seen.count, seen.cell, seen.row, part)
+    return seen and replace(seen, part=part)
 
 
 @dataclass

@@ -79,7 +79,7 @@ def array_as_lines(file: Stored, spool: Spool) -> Stored:
 
 
 def _cuts(file: Stored, start: int, stop: int) -> list[int]:
-    cuts = [start or 3 * (file.read(0, 3) == "\ufeff".encode())]
+    cuts = [start]
     with file.reading(), file.path.open("rb") as stream:
         while cuts[-1] < stop:
             stream.seek(min(cuts[-1] + PART_BYTES, stop - 1))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from sys import intern
 
 import numpy as np
@@ -66,8 +67,7 @@ class Cells:
     @cached_property
     def numeric(self) -> list[int]:
         """Some columns of numbers, first those that the user named."""
-        found = (at for at in self._heard if self._is_numeric(at))
-        return [at for at, _ in zip(found, range(_MOST_NUMERIC), strict=False)]
+        return list(islice(filter(self._is_numeric, self._heard), _MOST_NUMERIC))
 
     def _is_numeric(self, at: int) -> bool:
         if at not in self.first_cells:

@@ -40,7 +40,7 @@ def match(values: Floats, others: Floats, centre: Floats) -> Match:
     """`values` is (rows, columns), and `others` the moments that each row may sum up. Either may have one row."""
     count, nonzero, deviation, _ = np.moveaxis(others, 1, 0)
     with np.errstate(all="ignore"):
-        mean, spread = centre + deviation / count, _spread(others)
+        mean, spread = centre + deviation / count, spread_of(others)
         rounding, slack = _rounding(values), 2e-7 * abs(values)  # Stata keeps seven digits.
         # Published figures are rounded one by one, so they may miss their total by some units.
         missed = abs(mean * count - values)
@@ -75,7 +75,7 @@ def is_nearly_sum(own: Floats, others: Floats, centre: Floats) -> bool:
     """As totals are where some of their rows have been withheld."""
     with np.errstate(all="ignore"):
         whole = others[2] + others[0] * centre
-        ratio, is_firm = _totals(own, others, centre) / whole, abs(whole) > 3 * _spread(others) * others[0] ** 0.5
+        ratio, is_firm = _totals(own, others, centre) / whole, abs(whole) > 3 * spread_of(others) * others[0] ** 0.5
     return bool(((ratio > 0.98) & (ratio < 1.3) & is_firm).sum() > 1)
 
 
@@ -83,7 +83,7 @@ def is_far_larger(own: Floats, others: Floats, centre: Floats) -> bool:
     """In the mean of some column."""
     with np.errstate(all="ignore"):
         mean, usual = centre + own[2] / own[0], centre + others[2] / others[0]
-        error = _spread(others) * np.sqrt(1 / own[0] + 1 / others[0])
+        error = spread_of(others) * np.sqrt(1 / own[0] + 1 / others[0])
     return bool(((abs(mean) > 1.5 * abs(usual)) & (abs(mean - usual) > 4 * error)).any())
 
 
@@ -92,7 +92,7 @@ def _totals(own: Floats, others: Floats, centre: Floats) -> Floats:
     return np.where((own[0] > 0) & (own[0] * 1.5 <= others[0]), own[2] + own[0] * centre, np.nan)
 
 
-def _spread(summed: Floats) -> Floats:
+def spread_of(summed: Floats) -> Floats:
     count, _, deviation, squares = np.moveaxis(summed, -2, 0)
     return np.asarray(np.sqrt(np.fmax(0, squares / count - (deviation / count) ** 2)))
 

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,17 @@ from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.lines import without
 from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label
-from fwl_cli.data.files.rows.sums import Ints, Mask, is_far_larger, is_nearly_sum, match, moments, running, together
+from fwl_cli.data.files.rows.sums import (
+    Ints,
+    Mask,
+    is_far_larger,
+    is_nearly_sum,
+    match,
+    moments,
+    running,
+    spread_of,
+    together,
+)
 from fwl_cli.data.files.sheet import Piece
 from fwl_cli.errors import InputError
 
@@ -114,17 +124,14 @@ def _has_sign(cells: Cells) -> bool:
 
 def _stands_out(row: Floats, others: Floats, rows: int) -> bool:
     """Whether it dwarfs its neighbours as a total would, or lies at their centre as means would."""
-    present = ~np.isnan(others)
-    count, kept = present.sum(axis=0), np.where(present, others, 0)
     if len(others) < 2:
         return True
+    kept, summed = np.nan_to_num(others), moments(others, row).sum(axis=0)
     with np.errstate(all="ignore"):
         # Even a sum of both signs grows with the root of the rows. The largest of a heavy tail must not pass for one.
         least = np.fmax(np.clip(rows**0.5 / 50, 2, 8) * abs(kept).max(axis=0), abs(kept.sum(axis=0)) / 2)
         towers = (abs(row) > least) & ((kept != 0).sum(axis=0) > 1)
-        mean = kept.sum(axis=0) / count
-        spread = np.sqrt((np.where(present, others - mean, 0) ** 2).sum(axis=0) / count)
-        gaps = (abs(row - mean) / spread)[(spread > 0) & ~np.isnan(row)]
+        gaps = abs(summed[2] / summed[0] / spread_of(summed))[spread_of(summed) > 0]
     is_central = len(gaps) > 1 and gaps.max() < min(0.5, 4 / len(others) ** 0.5) and gaps.prod() < 1e-3
     return bool(towers.sum() > (0 if np.isnan(row).any() or len(row) <= _PROBED_COLUMNS else 1) or is_central)
 
@@ -206,8 +213,7 @@ class _Rows:
     @cached_property
     def _is_bare(self) -> Mask:
         """Total, as against Total Energies or North Total."""
-        pattern = re.compile(rf"(?i)\W*(?:{KEYWORD}|{STATISTIC}){_ASIDE}\W*")
-        return self._where(pattern.fullmatch)
+        return self._where(partial(re.fullmatch, rf"(?i)\W*(?:{KEYWORD}|{STATISTIC}){_ASIDE}\W*"))
 
     def _where(self, test: Callable[[str], object]) -> Mask:
         passes = {text: bool(test(text)) for text in {label.text for label in self.labels}}
