@@ -17,6 +17,7 @@ from fwl_cli.data.spec.ambiguities import check_case, refuse_sentinels
 from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader, uses
 from fwl_cli.data.spec.names import Names
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
+from fwl_cli.data.spec.sql.syntax import SHIFTS, calls
 from fwl_cli.data.types.column import Column, stored_type
 from fwl_cli.data.types.dates import looks_like_date
 from fwl_cli.data.types.guess import guess_types
@@ -24,7 +25,7 @@ from fwl_cli.data.types.rule import Use
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
 from fwl_cli.data.types.shapes import Seen
 from fwl_cli.errors import InputError
-from fwl_cli.records.request import Allowance, Reading, Request
+from fwl_cli.records.request import Allowance, Reading, Request, union
 from fwl_cli.records.result import Caution
 
 MOST_LEVELS = 100_000
@@ -82,13 +83,21 @@ class _Summary:
         roles = assign_roles(replace(request, numeric=(), categorical=()), table.columns, table.name)
         vouched = tuple(name for name in self.numeric if name in uses(roles) and name not in roles.model.by)
         self.roles = replace(roles, model=replace(roles.model, numeric=vouched, categorical=self.categorical))
-        chosen = [table.columns.index(name) for name in names.columns(only, "--only")]
-        self.positions = chosen or range(len(table.columns))
+        chosen = names.columns(only, "--only")
+        if any(calls(sql, SHIFTS) for sql in (*roles.mentions, *names.mentions)):
+            raise InputError(
+                "`fwl columns` takes no lags. Write them to a file first, with `fwl residualize --derived`."
+            )
+        self.names = names
+        self.chosen = [name if name in names.expressions else table.columns.index(name) for name in chosen]
+        self.chosen = self.chosen or list(range(len(table.columns)))
+        self.positions = [position for position in self.chosen if isinstance(position, int)]
         self.fixed_bytes = table.estimated_rows * (_WORK + _TEXT * len(uses(roles)))
         memory.require(self.fixed_bytes + table.estimated_rows * _NUMBER, f"A whole column of {table.name}")
         self.rows, self.filtered, self.cautions = table.estimated_rows, 0, list[Caution]()
         self.passes: Sequence[pl.Series | None] = [None] * len(table.parts)
         self.groups, self.group_of_row = list[tuple[dict[str, Any], int]](), pl.Series(dtype=pl.UInt32)
+        self.may_thin = not (request.where or request.by)  # Rows of totals may be left out until the rows are counted.
         if request.where or request.by:
             self._choose_rows()
 
@@ -101,7 +110,18 @@ class _Summary:
                     found[position] = self._describe(self.table.columns[position], read())
                 except InputError as error:
                     found[position] = self._refused(position, error)
-        return (found[position] for position in self.positions)
+        return (found[each] if isinstance(each, int) else self._computed(each) for each in self.chosen)
+
+    def _computed(self, name: str) -> list[Entry]:
+        mentions, model = {**self.roles.mentions, name: self.names.mentions[name]}, self.roles.model
+        numeric = union((model.numeric, set(self.numeric).intersection(mentions[name].values())))
+        model = replace(model, controls=((name,),), derive={**model.derive, name: name}, numeric=numeric)
+        _, frames = self._read_model(Roles(model, mentions, {**self.roles.options, name: "--only"}))
+        self.rows, pieces = sum(map(len, frames)) - self.filtered, [frame[name] for frame in frames]
+        if pieces[0].dtype.is_float() and not self._kept(pieces).is_finite().all():
+            problem = f"{name} is not finite in some rows. Leave them out with --where."
+            return [_entry(name, problem=problem)] * (1 + len(self.groups))
+        return self._describe(name, _Read(pieces, name in self.categorical))
 
     def _refused(self, position: int, error: InputError) -> list[Entry]:
         return [_entry(self.table.columns[position], problem=str(error))] * (1 + len(self.groups))
@@ -178,7 +198,11 @@ class _Summary:
                     found[column.position] = partial(_Read, pieces, column.use.category, bool(column.labels))
                 except InputError as error:
                     found[column.position] = partial(self._read_filtered, column, error)
-            if all(new is old for new, old in zip(columns, reader.columns, strict=True)):
+            stands = all(new is old for new, old in zip(columns, reader.columns, strict=True))
+            if stands and self.may_thin and reader.review and reader.review([one.peaks for one in evidence]):
+                continue
+            if stands:
+                self.may_thin = False
                 self.rows = sum(map(len, frames)) - self.filtered
                 return found
             reader = replace(reader, columns=tuple(columns))

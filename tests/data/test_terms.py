@@ -10,9 +10,11 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 from fwl_cli import pipeline
+from fwl_cli.analyses.columns import overview
 from fwl_cli.data.dataset import panel
 from fwl_cli.data.files.part import Part
 from fwl_cli.errors import InputError
+from fwl_cli.records.request import Reading
 from fwl_cli.report.formats.json_format import result_document, to_json
 from fwl_cli.report.views.readings import log_readings
 from tests.frames import fit, reading, request_for, run
@@ -300,15 +302,18 @@ def test_a_logged_outcome_is_read_in_percent():
     logs = d["v"].log().to_numpy()
     percent = 100 * np.expm1(least_squares(logs, d["d"])[0])
     assert f"With d at 1 rather than 0, v changes by +{percent:.1f}%" in said("ln(v)", "d") == said("log10(v)", "d")
-    for y, x in (("ln(v)", "ln(z)"), ("log10(v)", "ln(z)"), ("ln(v)", "log2(z)")):
+    for y, x in (("ln(v)", "ln(z)"), ("log10(v)", "ln(z)"), ("ln(v)", "log2(z)"), ("ln(v)", "winsor(ln(z), 0)")):
         change = float(said(y, x).split("about ")[1].split("%")[0])
         assert change == pytest.approx(abs(least_squares(logs, d["z"].log())[0]), rel=0.02)
     assert not said("ln(v)", "d*z") + said("ln(v)", "z", controls=["z^2"]) + said("ln(v) - ln(z)", "d")
 
 
-def test_a_sum_may_be_meant_as_a_formula():
-    codes = [[each.code for each in fit(draw(0), controls=[term]).warnings] for term in ("z + ln(t)", "(z + t)")]
-    assert ["sum_of_columns" in each for each in codes] == [True, False]
+def test_a_sum_or_product_may_be_meant_as_a_formula():
+    codes = [
+        [each.code for each in fit(draw(0), controls=[term]).warnings]
+        for term in ("z + ln(t)", "z*ln(t)", "(z + t)", "2*z")
+    ]
+    assert ["one_column" in each for each in codes] == [True, True, False, False]
 
 
 def test_one_date_in_two_spellings_is_not_two_levels():
@@ -330,3 +335,11 @@ def test_dates_and_times_are_not_ordered_as_text(form, bound):
     d = draw(0)
     d["at"] = [dt.datetime(2020, t - 1989, 5, t - 1983).strftime(form) for t in d["t"]]
     assert fit(d, treat="z", where=[f"at >= '{bound}'"]).n == (d["t"] >= 1992).sum()
+
+
+def test_an_expression_has_summary_statistics(tmp_path):
+    d = draw(0)
+    pl.DataFrame(d).write_parquet(tmp_path / "d.parquet")
+    found = overview(str(tmp_path / "d.parquet"), Reading(), ["ln(z)", "y"], where=("z > avg(z)",))["columns"]
+    passes = d["z"] > d["z"].mean()
+    assert [each["mean"] for each in found] == pytest.approx([np.log(d["z"][passes]).mean(), d["y"][passes].mean()])

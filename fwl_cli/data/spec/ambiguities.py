@@ -1,7 +1,7 @@
 """Columns that can be read in two ways with different answers, so that the user must say which is meant."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from shlex import quote
 
 import numpy as np
@@ -105,14 +105,18 @@ def refuse_products(model: Model, categories: Collection[str], extremes: Mapping
             )
 
 
-def sums_as_formulas(roles: Roles) -> list[Caution]:
-    """In R's formulas, a + b is two regressors."""
-    sums = (name for name in union(roles.model.regressors) if name in roles.options)
-    return [
-        Caution("sum_of_columns", f"'{name}' is one column, their sum. Write ({name}) to confirm, or commas for +.")
-        for name in sums
-        if re.fullmatch(r"[^-+/'(]+(\([^()]*\))?(\s*\+\s*[^\W\d][^-+/'(]*(\([^()]*\))?)+", name)
-    ]
+def formula_lookalikes(roles: Roles) -> Iterator[Caution]:
+    """In R's formulas, a + b is two regressors and a * ln(b) is three."""
+    for name in (name for name in union(roles.model.regressors) if name in roles.options):
+        bare = name
+        while (shorter := re.sub(r"(?<=\w)\([^()]*\)", "", bare)) != bare:
+            bare = shorter
+        for sign, meaning, fix in (("+", "sum", "commas for +"), ("*", "product", ": for * and name each side too")):
+            sides = [side.strip() for side in bare.split(sign)]
+            if len(sides) > 1 and all(map(str.isidentifier, sides)) and len(roles.mentions[name]) > 1:
+                yield Caution(
+                    "one_column", f"'{name}' is one column, their {meaning}. Write ({name}) to confirm, or {fix}."
+                )
 
 
 def refuse_date_twins(name: str, values: pl.Series) -> None:

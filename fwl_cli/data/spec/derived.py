@@ -13,11 +13,11 @@ from fwl_cli.data.spec.ambiguities import (
     case_twins,
     check_case,
     date_twins,
+    formula_lookalikes,
     measured_columns,
     refuse_date_twins,
     refuse_products,
     refuse_sentinels,
-    sums_as_formulas,
 )
 from fwl_cli.data.spec.moderators import Moderator, lacking_moderators
 from fwl_cli.data.spec.program import PASSES, Program, compile_program
@@ -111,7 +111,7 @@ class DerivedReader:
         refuse_sentinels(self.roles, extremes, verdicts.place)
         for at, moderator in enumerate(self.moderators):
             self._warn(moderator.caution([one.moderators[at] for one in evidence]))
-        for caution in sums_as_formulas(self.roles):
+        for caution in formula_lookalikes(self.roles):
             self._warn(caution)
         self._note_labels()
         return self

@@ -179,7 +179,7 @@ class Names:
             mentions = {name: self.in_sql(name, option) for name in names_in(sql, option)}
         except InputError:
             # A column's name may hold brackets or signs too.
-            if not self._near(sql, 0.85):
+            if not self._near(sql, 0.8):
                 raise
             mentions = {}
         if not mentions:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError
-from fwl_cli.records.request import whole_name
+from fwl_cli.records.request import union, whole_name
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -40,7 +40,9 @@ def read_test(test: str, treatments: Sequence[str], controls: Sequence[str] = ()
     matches = [_matching(piece, treatments) for piece in pieces]
     if all(matches):
         return sorted(set().union(*matches))
-    if columns := [name for name in controls if name != test and _is_column_of(name, test)]:
+    bases = [[name for name in controls if _is_column_of(name, piece)] for piece in pieces]
+    if all(own or found for own, found in zip(bases, matches, strict=True)):
+        columns = union((*bases, (treatments[at] for found in matches for at in found)))
         return _Parser(", ".join(f"{_quoted(name)} = 0" for name in columns), [*treatments, *controls]).restrictions()
     piece = pieces[matches.index([])]
     is_level = "=" in piece and any(term.startswith(piece.partition("=")[0] + "=") for term in treatments)

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fwl_cli.records.request import Model, Value
@@ -36,8 +37,13 @@ BY_TERM = {*TERM_COLUMNS, *_OF_ARMS, *_BOOTSTRAP, "p_adjusted", "term_df"}
 def column_names(model: Model) -> list[str]:
     """Newer columns come last, so that scripts may count from the left."""
     names = [*COLUMNS, *METHOD_COLUMNS.get(model.method, ()), *["specification"] * bool(model.items)]
-    names += _inference_names(model)
+    names += [*_inference_names(model), *["lagged"] * _has_lags(model)]
     return [*names[:_IN_FIRST_RELEASE], *_test_names(model), *_group_names(model), *names[_IN_FIRST_RELEASE:]]
+
+
+def _has_lags(model: Model) -> bool:
+    texts = (*model.columns, *model.derive.values()) if model.time else ()
+    return any(re.search(r"(?i)\b(lag|lead|diff)\s*\(", text) for text in texts)
 
 
 def _tests(model: Model) -> dict[str, str]:
@@ -80,7 +86,7 @@ def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
 def _fit_figures(model: Model, fit: Fit) -> Record:
     dropped = fit.dropped_rows
     # The filter chooses the population, so what it removes is no loss from it.
-    lost = dropped.missing + dropped.zero_weight + dropped.singleton + dropped.separated + dropped.unimputed
+    lost = sum(vars(dropped).values()) - dropped.filtered
     tests = {
         f"{name}_{figure}": getattr(fit.tests.get(test), figure, None)
         for name, test in _tests(model).items()

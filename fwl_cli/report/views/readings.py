@@ -9,6 +9,9 @@ from fwl_cli.report.figures import figure, last_place, significant
 
 _MOST_READINGS = 8
 _LOGARITHM = re.compile(r"(?is)\s*(ln|log10|log2)\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)\s*")
+_AROUND = re.compile(
+    r"(?is)((?:lag|lead|winsor)\s*\()(.*?)((?:,[^,()]*)?\))"
+)  # The logarithm could as well be outside.
 _BASES = {"ln": math.e, "log10": 10, "log2": 2}
 
 
@@ -45,7 +48,10 @@ def _sources(model: Model, name: str) -> set[str]:
 
 def _logarithm(model: Model, name: str) -> tuple[str, float] | None:
     """What it is the logarithm of, and the natural logarithm of its base."""
-    match = _LOGARITHM.fullmatch(model.derive.get(name, name))
+    sql = model.derive.get(name, name)
+    if (outer := _AROUND.fullmatch(sql)) and (inner := _logarithm(model, outer[2])):
+        return f"{outer[1]}{inner[0]}{outer[3]}", inner[1]
+    match = _LOGARITHM.fullmatch(sql)
     return (match[2].strip(), math.log(_BASES[match[1].lower()])) if match else None
 
 
