@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from fwl_cli import pipeline
+from fwl_cli.errors import NotEstimableError
 from fwl_cli.regression.design import pairs
 from fwl_cli.regression.effects import schur, solver
+from tests.frames import fit as fit_once
 from tests.frames import reading, request_for
 from tests.oracle import Dense, assert_matches, dummies
 
@@ -80,6 +82,16 @@ def test_slopes_equal_their_dummies(model, options, batch, held):
     )
 
 
+@pytest.mark.parametrize("offset", [20240100, 1.7e9])
+def test_a_trend_in_dates_is_a_trend_in_years(offset):
+    d, model = draw(1), {"u": "t", "year": ""}
+    with fitted(d | {"t": d["year"] + offset}, model, weights="w") as found:
+        (fit,) = found.estimate()
+    dense = Dense(d["y"], d["x"], [d["b"], *spanned(d, model)], d["w"])
+    assert (fit.parameters, fit.shared_partialling) == (dense.k, False)
+    assert_matches(fit, dense, dense.vcov("iid"))
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_predictions_and_effects(model):
     d = draw(1)
@@ -116,3 +128,26 @@ def test_each_connected_set_has_its_own_normalisation():
     assert units.sets.tolist() == [1] * 20 + [2] * 20 and groups.sets.tolist() == [1] * 6 + [2] * 6
     assert np.bincount(groups.sets, groups.rows * groups.effects[:, 0]) == pytest.approx(0, abs=1e-9)
     assert units.unique.all() and groups.unique.all()
+
+
+@pytest.mark.parametrize("years", [4, 9, 30])
+def test_cubic_trends_in_calendar_years(years):
+    d = draw(3)
+    year = np.random.default_rng(50).integers(0, years, N)
+    d |= {"year": year, "t": year + 2020.0, "s": (year + 2020.0) ** 2, "a": (year + 2020.0) ** 3}
+    d["cubic"] = np.sin(d["u"]) * (year - 3) ** 3
+    with fitted(d, {"u": "t s a", "year": ""}, weights="w", controls="b cubic") as found:
+        (fit,) = found.estimate()
+    trends = [dummies(d["u"]) * (year[:, None] / years) ** power for power in range(4)]
+    dense = Dense(d["y"], d["x"], [d["b"], *trends, dummies(year)], d["w"])
+    assert (fit.parameters, list(fit.dropped_controls)) == (dense.k, ["cubic"])
+    assert_matches(fit, dense, dense.vcov("iid"), rtol=1e-7)
+
+
+def test_powers_that_lack_the_digits_are_refused_until_they_are_centred():
+    d = draw(3)
+    raw, centred = ({f"p{k}": (d["year"] + start) ** k for k in range(1, 5)} for start in (2020.0, 20.0))
+    with pytest.raises(NotEstimableError, match="slope on 'p4' is too nearly collinear"):
+        fit_once(d | raw, absorb=["u[p1,p2,p3,p4]"])
+    dense = Dense(d["y"], d["x"], [dummies(d["u"]) * (d["year"][:, None] - 4) ** k for k in range(5)])
+    assert_matches(fit_once(d | centred, absorb=["u[p1,p2,p3,p4]"]), dense, dense.vcov("iid"))

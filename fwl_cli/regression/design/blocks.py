@@ -53,13 +53,23 @@ class Slope:
 
     factor: Term
     name: str  # of the variable
-    loadings: Mapping[Term, Floats]  # (levels,), on the factor and on its earlier slopes
+    loadings: Sequence[tuple[Term, Floats]]  # (levels,), on the factor and on its earlier slopes; they come off in turn
     scale: Floats  # (levels,): it gives a mean square of 1, and is 0 where nothing is left
     noise: Floats  # (levels,): a remainder up to this is rounding error
 
+    @property
+    def cancelled(self) -> Floats | int:
+        """(levels,): the size of what the earlier slopes explain, which in a year's cube is nearly all."""
+        return sum(np.abs(loadings) for part, loadings in self.loadings if part != self.factor)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The relative error that this leaves in its column."""
+        return 4e-16 * float(np.sqrt(np.mean((self.scale * self.cancelled) ** 2)))
+
     def remainder(self, block: "Block") -> Floats:
         left: Floats = block.batch.column(self.name, block.rows)
-        for part, loadings in self.loadings.items():
+        for part, loadings in self.loadings:
             left = left - (block.dummies(part) @ loadings[:, None])[:, 0]
         return left
 

@@ -49,7 +49,7 @@ def level_effects(equations: Equations, weights: Floats, tables: Mapping[Term, F
     for term, slope in reversed(list(frame.slopes.items())):
         doubts[slope.factor] += np.abs(found[term][:, -1])
         found[term] *= slope.scale[:, None]
-        for part, loadings in slope.loadings.items():
+        for part, loadings in slope.loadings:
             found[part] -= found[term] * loadings[:, None]
     sets, counts = _connected_sets(effects, model.absorb), _rows(equations, effects)
     for factor in equations.design.control_factors:

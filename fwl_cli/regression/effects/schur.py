@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, compress, pairwise, permutations
+from itertools import accumulate, combinations, compress, pairwise, permutations
 from typing import TypeVar
 
 import numpy as np
@@ -158,6 +158,12 @@ class Reduced:
     @cached_property
     def root(self) -> Floats:
         """R, with R R' a generalised inverse of S."""
+        if any(crossed(self.pairs, *pair) is None for pair in combinations([*self.eliminated, *self.others], 2)):
+            # Slopes can leave a polynomial in the years open. Setting the last years to zero would extrapolate it.
+            scale = self.weights[:, None] ** -0.5
+            values, vectors = np.linalg.eigh(self.dense * scale * scale.T)
+            kept: Floats = vectors[:, values > ROUNDING] * scale / np.sqrt(values[values > ROUNDING])
+            return kept
         root, stands = ordered_root(self.dense, ROUNDING * self.weights)
         return root[:, stands]
 

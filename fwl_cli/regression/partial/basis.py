@@ -63,6 +63,7 @@ class Basis:
         """`settled` says that the columns are known to be independent and well conditioned."""
         self.roles, self.precision, self.effects, self.frame = roles, precision, effects, frame
         self._sample, self._clock = sample, clock
+        self._slopes_error = sum(slope.rounding for slope in frame.slopes.values()) if effects else 0.0
         self.transform = np.eye(len(sums.gram))
         self.lost: dict[int, Loss] = {}
         self.refined = False
@@ -108,12 +109,13 @@ class Basis:
 
     def drift(self, weights: Floats) -> Floats:
         """The projection on the controls that the rounding of the sums may leave in each of k combinations."""
-        rounding = SUMS_ERROR * self.norms + 4e-15 * (self.dense_norms @ np.abs(self.transform) + self.effect_norms)
+        rounding = (SUMS_ERROR + self._slopes_error) * self.norms
+        rounding += 4e-15 * (self.dense_norms @ np.abs(self.transform) + self.effect_norms)
         drift: Floats = np.abs(weights) @ rounding
         return drift
 
     def _effects_noise(self, weights: Floats) -> Floats | float:
-        return 1e-15 * np.abs(weights) @ self.effect_norms if self._removed else 0.0
+        return (1e-15 + self._slopes_error) * np.abs(weights) @ self.effect_norms if self._removed else 0.0
 
     def refine(self) -> None:
         """Take one more round, because the real residuals showed that the sums were not exact enough."""
