@@ -53,3 +53,13 @@ def test_shared_work_is_counted_once(d):
     first, second = run(d, y="y y2", absorb="g h").fits
     assert all(first.timings[stage] > 0 == second.timings[stage] for stage in ("read", "sums", "effects", "residuals"))
     assert first.timings["fwl"] == second.timings["fwl"] > 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_error_does_not_pass_for_a_robust_se(seed):
+    """The rows that identify t=1 are all fitted exactly, while the scores of t=2 do not vanish."""
+    rng = np.random.default_rng(seed)
+    d = {"t": [0, 1, 1, 2, 0, 2, 2, 2], "u": [2, 3, 2, 0, 1, 0, 3, 3], "a": [0, -1, 0, -2, 0, -1, 0, 0]}
+    d |= {"w": rng.uniform(1, 3, 8), "y": rng.normal(size=8)}
+    with pytest.raises(NotEstimableError, match="robust SE of 't=1' is undefined"):
+        fit(d, treat="t", controls="a u", categorical="t u", weights="w", se="hc1")

@@ -12,10 +12,11 @@ from fwl_cli.distributions import f_tail, t_critical, t_tails
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import term_name
 from fwl_cli.records.result import Estimate, Thin, WaldTest
-from fwl_cli.regression.partial.cholesky import ordered_root
+from fwl_cli.regression.partial.cholesky import inverse, ordered_root
 from fwl_cli.regression.residuals import Solution
 
 VANISHED = 1e-17  # a variance below this share of the classical one is rounding error
+SUSPECT = 1e-6  # and one below this share may be
 
 
 class Coefficients:
@@ -34,7 +35,10 @@ class Coefficients:
         vcov = self.mapped(self.solution.covariance.vcov)
         if self.exact:
             return np.zeros_like(vcov)
-        floor = VANISHED * self.unscaled * self.rss / self.solution.size.n
+        classical = self.unscaled * self.rss / self.solution.size.n
+        floor = VANISHED * classical
+        if (vcov.diagonal() <= SUSPECT * classical).any():
+            floor += self._rounding()
         for term in (vcov.diagonal() <= floor).nonzero()[0].tolist():
             largest = max(self._one_way, key=lambda matrix: matrix[term, term], default=vcov)
             stands = largest[term, term] > floor[term]
@@ -45,6 +49,13 @@ class Coefficients:
                 "The variance overflows. Bring the outcome and the treatments to like units with --derive."
             )
         return vcov
+
+    def _rounding(self) -> Floats:
+        """Of each term's variance, in which the other terms' scores cancel."""
+        bread, gram = self.solution.bread, inverse(self.solution.bread)
+        meat = np.einsum("ij,ij->i", gram @ self.solution.covariance.vcov[self.outcome], gram)
+        rounding: Floats = 1e-14 * (np.abs(self.rows @ bread) @ np.sqrt(np.abs(meat))) ** 2
+        return rounding
 
     @cached_property
     def _one_way(self) -> list[Floats]:
