@@ -343,3 +343,15 @@ def test_an_expression_has_summary_statistics(tmp_path):
     found = overview(str(tmp_path / "d.parquet"), Reading(), ["ln(z)", "y"], where=("z > avg(z)",))["columns"]
     passes = d["z"] > d["z"].mean()
     assert [each["mean"] for each in found] == pytest.approx([np.log(d["z"][passes]).mean(), d["y"][passes].mean()])
+
+
+@pytest.mark.parametrize("term", ["lag(z)", "diff(z)"])
+def test_a_cell_that_the_filter_removes_is_not_misread_through_a_lag(term, tmp_path):
+    d, path = draw(0), tmp_path / "d.csv"
+    request = request_for(path, y="y", treat=[term], where=["n > 0"], **PANEL)
+    pl.DataFrame(d | {"z": np.where(d["n"] > 0, d["z"].astype(str), "oops")}).write_csv(path)
+    clean = fit(d | {"z": np.where(d["n"] > 0, d["z"], np.nan)}, treat=[term], where=["n > 0"], **PANEL)
+    assert pipeline.run(request).fits[0].fwl[term].coef == pytest.approx(clean.fwl[term].coef)
+    pl.DataFrame(d | {"z": np.where(d["n"] > 0, d["z"].astype(str), "1,5")}).write_csv(path)
+    with pytest.raises(InputError, match="1,5"):
+        pipeline.run(request)

@@ -25,8 +25,9 @@ class Panel:
         for at, encoder in enumerate(encoders):
             values, ranks = encoder.finish(ordered=at == 0)
             self._values.append(values)
-            for codes in self._codes if ranks is not None else ():
-                np.take(ranks, codes[at], out=codes[at], mode="wrap")
+            if ranks is not None:
+                for codes in self._codes:
+                    ranks.take(codes[at], out=codes[at], mode="wrap")
         self._periods, self.spacing = spacing(self._values[0].series)
         self._starts = list(accumulate((len(codes[0]) for codes in self._codes), initial=0))
         span, keys = int(np.prod(list(map(len, self._values)))), (self._keys(*codes) for codes in self._codes)

@@ -108,9 +108,8 @@ def _resolve(reader: DerivedReader, steps: Sequence[Whole], prepared: Prepared, 
         del panel, cells
     else:
         list(places())
-    for step in steps:
-        if isinstance(step, Summary):
-            _summarize(step, pieces.pop(step.name))
+    for summary in (step for step in steps if isinstance(step, Summary)):
+        _summarize(summary, pieces.pop(summary.name))
 
 
 def _describe(step: Shift, panel: Panel, model: Model, parts: Sequence[Part]) -> None:

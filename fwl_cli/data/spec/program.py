@@ -151,6 +151,7 @@ class _Compiler:
         for functions, names in ((SHIFTS, (model.panel, model.time)), (SUMMARIES, (model.freq_weights,))):
             self.filtering |= self._roots(names) if any(calls(sql, functions) for sql in sqls) else set()
         self.filtering.add(PASSES)
+        self.shifted = roles.feeding(SHIFTS)
 
     def define(self, name: str | None) -> None:
         model, scope = self.model, self.scope
@@ -163,6 +164,7 @@ class _Compiler:
         for source in union(self.roles.mentions[sql].values() for sql in sqls):
             self.define(source)
         scope.context, scope.filters = self._context(name, sqls), name in self.filtering
+        scope.shifted = name in self.shifted or any(calls(sql, SHIFTS) for sql in sqls)
         option = "--where" if name == PASSES else self.roles.options.get(name, "--derive")
         basis = int(name[len(sqls[0]) + 1 : -1]) - 1 if name != sqls[0] and name in self.roles.options else None
         result, *others = (compile_in(scope, sql, option, self.roles.mentions[sql], basis=basis) for sql in sqls)
@@ -171,7 +173,7 @@ class _Compiler:
     def convert(self, name: str) -> str:
         """The name under which the column is a number or a date, if it can be."""
         if name not in self.finals:
-            self.scope.filters = False
+            self.scope.filters = self.scope.shifted = False
             self.finals[name] = final = _as_quantity(self.model, name, self.scope)
             if final:
                 self.assign(_FINAL + name, final)

@@ -96,6 +96,7 @@ class Scope:
     steps: list[Step] = field(default_factory=list)
     origin: str = ""
     filters: bool = False
+    shifted: bool = False
     context: Context = field(default_factory=Context)
     depths: dict[str, int] = field(default_factory=dict)  # how many passes over whole columns each must wait for
     _guard: pl.Expr | None = None
@@ -134,7 +135,9 @@ class Scope:
         key, is_stored = operand.key, operand.node.get("Column") in self.stored
         if operand.dtype == pl.Enum or operand.is_number:
             operand = self.as_text(operand)
-        return Source(operand.expression, key, tuple(names), is_stored, self._guard, self.origin, self.filters)
+        return Source(
+            operand.expression, key, tuple(names), is_stored, self._guard, self.origin, self.filters, self.shifted
+        )
 
     def kind(self, operand: Operand, guess: Kind) -> Kind:
         """What an operand stands for. For text, that is `guess` until its cells have been seen."""
@@ -173,7 +176,7 @@ class Scope:
         if self.readings is None:
             raise RefusalError("it uses text as a number; compare text with text in single quotes")
         source = self.source(operand)
-        name = f"{HIDDEN}number {lenient} {self.filters} {self._guard} {source.key}"
+        name = f"{HIDDEN}number {lenient} {self.filters} {self.shifted} {self._guard} {source.key}"
         typed = self.readings.numbers.get(name, Typed(pl.Float64()))
         self.steps.append(ToNumber(source, name, typed, lenient))
         return self._hidden(name, typed.dtype, source, operand)

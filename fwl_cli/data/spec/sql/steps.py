@@ -61,6 +61,7 @@ class Source:
     guard: pl.Expr | None  # true in the rows where a CASE uses them
     origin: str  # the option and its SQL
     filters: bool  # they bear on --where
+    shifted: bool  # a lag takes them to other rows, even from those that fail the filter
 
     @property
     def subject(self) -> str:
@@ -149,7 +150,8 @@ class ToNumber(Step):
         self, frame: pl.DataFrame, passes: pl.Series | None, applied: tuple[pl.Series, Tally]
     ) -> tuple[Tally, Seen | None]:
         (cells, tally), counted = applied, self.source.counted(frame, passes)
-        if not (self.source.filters or counted.all()):  # The filter must have read all its numbers rightly.
+        # The filter, and a lag, must have read all their numbers rightly.
+        if not (self.source.filters or self.source.shifted or counted.all()):
             tally = tally_cells(cells.set(~counted, None))
         tally.shapes, tally.error = {shape: seen for shape, seen in tally.shapes.items() if shape in NUMBERS}, None
         return tally, _first(cells, counted & frame[self.name].is_null())

@@ -105,6 +105,7 @@ def whole_function(scope: Scope, function: str, call: str, operands: Sequence[Op
     if not columns_in(x.node):
         raise RefusalError(f"{function}() takes a column first")
     if function != "diff" and function in SHIFTS:
+        x = scope.as_number(x) if x.refused else x  # A word that the filter removes must not come back.
         return [_shifted(scope, call, x, int(argument) if function == "lag" else -int(argument))]
     x = scope.as_date(x) if scope.kind(x, "number") == "date" else scope.as_number(x)
     if function == "diff":
