@@ -13,7 +13,7 @@ from fwl_cli.errors import InputError, NotEstimableError
 from tests import frames
 
 # What describes the work or the rows that were left out, and not the answer.
-_OF_THE_RUN = {"timings", "difference", "orthogonality", "shared_partialling", "specification"}
+_OF_THE_RUN = {"transforms", "timings", "difference", "orthogonality", "shared_partialling", "specification"}
 _OF_THE_RUN |= {"dropped_rows", "missing_by_column"}
 
 
