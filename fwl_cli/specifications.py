@@ -102,9 +102,7 @@ class _Work:
         # What fails in the same words with none of the items and with all of them fails with any.
         if free and failures and failures != [r for r in self.alone(subsets[-1]).records if isinstance(r, Failure)]:
             raise EntangledError(free[0])
-        if any(fit.negative_weight_share is not None for fit in fits):
-            found = [fits, *[None] * (len(subsets) - 1)]  # That share counts rows by the sign of their own residuals.
-        elif first.fitted and fits:
+        if first.fitted and fits:
             found = first.fitted.subsets(specified(self.model, subsets[-1]), free, fits) if free else [fits]
         self._require(found.count(None))
         for added, own in zip(subsets, found, strict=True):

@@ -8,20 +8,25 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import PAPER
 from fwl_cli.cli.streams import emit, rendered
 from fwl_cli.errors import InputError
+from fwl_cli.records.request import union
 from fwl_cli.records.result import Result
 from fwl_cli.report.figures import counted
 from fwl_cli.report.formats.latex import to_latex
 from fwl_cli.report.layout import Line
 from fwl_cli.report.views.fits import for_paper
-from fwl_cli.report.views.phrases import listed
-from fwl_cli.report.views.side_by_side import Style, shown_names, shown_terms, side_by_side
+from fwl_cli.report.views.phrases import LIST_COMMA, listed
+from fwl_cli.report.views.side_by_side import Style, is_part, shown_names, shown_terms, side_by_side
 
+FormatOrEnding = Annotated[
+    Literal["table", "json", "csv", "markdown", "latex"] | None,
+    Option("NAME", "table (the default), json, csv, markdown or latex."),
+]
 Output = Annotated[str, Option("PATH", "Write to this file. Its ending may choose the format.", short="-o")]
 
 _MOST_DECIMALS = 7
@@ -87,7 +92,7 @@ def paper_table(models: Sequence[tuple[str, Result]], paper: Paper, format: str,
         """With --raw-latex, a token that passes through escaping, and that no name in the data can imitate."""
         return typed.setdefault(words, f"x{os.urandom(8).hex()}x") if paper.raw_latex else words
 
-    controls = list(dict.fromkeys(name for _, fit in columns for name in fit.controls))
+    controls = union(fit.controls for _, fit in columns)
     style = Style(
         labels=[text(label) for label in _labels(paper.labels, len(columns))] or names,
         names={name: text(new) for name, new in new_names(paper.rename, shown_names(columns)).items()},
@@ -155,8 +160,8 @@ def _group(controls: Sequence[str], item: str) -> tuple[str, list[str]]:
 def _matching(option: str, items: Sequence[str], names: Sequence[str]) -> list[str]:
     """A pattern is a name, a category for all its levels, or a glob."""
     found = []
-    for pattern in (each.strip() for item in items for each in ([item] if item in names else item.split(","))):
-        exact = [name for name in names if name == pattern or name.startswith(f"{pattern}=")]
+    for pattern in union([item] if item in names else map(str.strip, re.split(LIST_COMMA, item)) for item in items):
+        exact = [name for name in names if is_part(name, pattern)]
         if not (matches := exact or [name for name in names if fnmatchcase(name, pattern)]):
             raise InputError(f"{option} {pattern!r} matches none of these: {listed(names, 20) or 'there are none'}.")
         found += matches

@@ -89,6 +89,45 @@ def test_the_passes_travel_to_workers(fwl, data, monkeypatch, options):
     ]
 
 
+def test_a_picture_gives_each_model_its_own_inference(fwl, data, tmp_path):
+    plain, full = tmp_path / "plain.json", tmp_path / "full.json"
+    fwl("fit", data, *MODEL, "-o", plain)
+    fwl("fit", data, *MODEL, *EVERYTHING, "-o", full)
+    for files in ((plain, full), (full, plain)):
+        out = fwl("plot", *files, "--rename", "x=Dose").out
+        assert out.count("CR2 df") == out.count("full: Dose: CR2 df") == out.count("bootstrap p") == 1
+
+
+def test_columns_share_one_note_on_few_clusters(fwl, data):
+    command = ("fit", data, *MODEL, "--cluster", "g % 9", "--test", "x = a", "--bootstrap", "99")
+    run = fwl(*command, "--steps", "z1", "lat", "lon", "y2")
+    text = " ".join(run.out.split())
+    assert text.count("Only about") == text.count("(5) y y y y y") == 1 and run.err.count("variation rests") == 1
+    for fit in fwl(*command, "--steps", "z1", "lat", "lon", "y2", "--format", "json").json["fits"]:
+        assert all(f"{each['conventional_p']:.3f}" in text for each in (fit["thin"]["x"], fit["tests"]["x = a"]))
+
+
+def test_a_contrast_has_a_table_of_its_own_over_groups(fwl, data):
+    command = ("fit", data, *MODEL, "--by", "k", "--derive", "k = t % 5", "--cluster", "g % 9", "--test", "x = a")
+    lines = [line.split() for line in fwl(*command).out.splitlines()]
+    for fit in fwl(*command, "--format", "json").json["fits"]:
+        (row,), test = [line for line in lines if line[:1] == [f"k={fit['group']['k']}"]], fit["tests"]["x = a"]
+        figures = [test[key] for key in ("coef", "se", "ci_low", "ci_high", "f", "p", "conventional_p")]
+        assert [float(cell) for cell in row[1:] if cell != "to"] == pytest.approx(figures, abs=0.005)
+
+
+def test_an_undefined_adjusted_p_is_a_key_of_many_fits_too(fwl, data):
+    run = fwl("fit", data, "--y", "y", "--treat", "z1 * (g % 2)", "--cluster", "g % 2", "--by", "t", "--adjust", "bh",
+              "--format", "json")  # fmt: skip
+    assert [each["p_adjusted"] for fit in run.json["fits"] for each in fit["estimate"].values()] == [None] * 25
+
+
+def test_explain_writes_a_file_that_starts_as_fit_does(fwl, data, tmp_path):
+    assert fwl("explain", data, *MODEL, "-o", tmp_path / "out.csv").out == ""
+    header = fwl("fit", data, *MODEL, "--format", "csv").out.splitlines()[0]
+    assert (tmp_path / "out.csv").read_text().startswith(f"{header},noise,")
+
+
 def test_keys_appear_only_with_their_option(fwl, data):
     fit = fwl("fit", data, *MODEL, "--test", "x", "--format", "json").fit
     assert not {"bootstrap", "overid", "p_adjusted"} & {*fit, *fit["estimate"]["x"]} and "se" not in fit["tests"]["x"]

@@ -72,7 +72,7 @@ def test_only_what_the_user_typed_may_hold_latex(fwl):
     ("first", "second", "row"),
     [
         ('controls = "year"', 'controls = "year"\ncategorical = "year"', "Control: year number category"),
-        ('weights = "year"', 'freq-weights = "year"', "Freq weights none year"),
+        ('weights = "year"', 'freq-weights = "year"', "Frequency weights none year"),
         ('derive = "z = year"\ncontrols = "z"', 'derive = "z = year % 2"\ncontrols = "z"', "Derive z=year z=year % 2"),
         ("", "extra-df = 9", "Extra df 0 9"),
     ],
@@ -81,6 +81,26 @@ def test_different_models_never_read_the_same(fwl, first, second, row):
     shared = 'file = "penguins.csv"\ny = "body_mass_g"\ntreat = "flipper_length_mm"'
     Path("models.toml").write_text(f"{shared}\n[[model]]\n{first}\n[[model]]\n{second}\n")
     assert row in rows(fwl(*MODELS))
+
+
+def test_a_spline_or_a_category_is_kept_and_renamed_whole(fwl):
+    model = ["--y", "body_mass_g", "--treat", "year", "spline(bill_depth_mm,2)", "sex"]
+    names = ["--rename", "spline(bill_depth_mm,2)=Depth", "sex=Sex"]
+    lines = rows(fwl(*FIT[:2], *model, "--keep", "sex,spline(bill_depth_mm,2)", *names))
+    assert [line.split()[0] for line in lines[3:9:2]] == ["Sex=male", "Depth[1]", "Depth[2]"]
+    assert "Reference, Sex female" in lines and not any("year" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--treat year --controls bill_depth_mm 2*bill_depth_mm", "Dropped 2*bill_depth_mm"),
+        ("--treat year --method poisson --exposure bill_depth_mm", "Exposure bill_depth_mm"),
+        ("--treat sex --method experiment --split 1 1", "Split p 0.869"),  # 165 against 168
+    ],
+)
+def test_a_paper_says_what_shaped_the_fit(fwl, options, said):
+    assert said in " ".join(rows(fwl(*FIT[:4], *options.split(), "--stars")))
 
 
 def test_brief_is_only_the_answer(fwl):

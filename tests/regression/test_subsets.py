@@ -10,6 +10,7 @@ import pytest
 
 from fwl_cli import specifications
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.regression.subsets import records as subset_records
 from tests import frames
 
 # What describes the work or the rows that were left out, and not the answer.
@@ -83,6 +84,13 @@ def compare(data, **options):
             assert_same(own, [*wanted.fits, *wanted.failures], str(each))
     assert all(fit.agree and fit.difference < 1e-6 for fit in result.fits)
     return alone.call_count
+
+
+def test_a_field_that_the_subsets_do_not_know_is_never_copied(monkeypatch):
+    options = {"y": "y", "treat": "x", "optional": ["a", "b"]}
+    assert compare(panel(), **options) == 1
+    monkeypatch.setattr(subset_records, "KEPT", subset_records.KEPT - {"outcome_mean"})
+    assert compare(panel(), **options) == 4
 
 
 VARIANCES = [

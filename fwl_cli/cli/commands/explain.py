@@ -1,10 +1,11 @@
 from typing import Annotated
 
 from fwl_cli.analyses.settings import Option
-from fwl_cli.cli.options import Format, takes_request
+from fwl_cli.cli.options import takes_request
 from fwl_cli.cli.outcome import conclude
+from fwl_cli.cli.printing import FormatOrEnding, Output, destination, format_for
 from fwl_cli.cli.progress import progress_bar
-from fwl_cli.cli.streams import emit, show
+from fwl_cli.cli.streams import rendered
 from fwl_cli.records.request import Request
 from fwl_cli.report.formats.json_format import to_json
 from fwl_cli.report.views.explanation import explained_csv, explained_document, explained_report
@@ -17,7 +18,8 @@ def explain(
         tuple[str, ...], Option("COL...", "Adjust for a missing control 1, 2 and 3 times as strong as these together.")
     ] = (),
     id: Annotated[str | None, Option("COL", "Name the rows that carry the estimate by this column.")] = None,
-    format: Format = "table",
+    format: FormatOrEnding = None,
+    output: Output = "-",
 ) -> None:
     """Show what moves the estimate, and what would overturn it.
 
@@ -32,12 +34,14 @@ def explain(
     """
     from fwl_cli.analyses.explain import assemble
 
-    with progress_bar() as progress:
-        explained = assemble.explain(request, benchmark, progress, id)
-    if format == "json":
-        emit(to_json(explained_document(explained)))
-    elif format == "csv":
-        emit(explained_csv(explained))
-    else:
-        show(explained_report(explained), format)
+    chosen = format_for(format, output)
+    with destination(output, [request.file]) as write:
+        with progress_bar() as progress:
+            explained = assemble.explain(request, benchmark, progress, id)
+        if chosen == "json":
+            write(to_json(explained_document(explained)))
+        else:
+            write(
+                explained_csv(explained) if chosen == "csv" else rendered(explained_report(explained), chosen, output)
+            )
     conclude(explained.result)

@@ -1,10 +1,10 @@
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import OPTIONS, takes_request
 from fwl_cli.cli.outcome import conclude_all
-from fwl_cli.cli.printing import Output, Paper, destination, format_for, paper_table
+from fwl_cli.cli.printing import FormatOrEnding, Output, Paper, destination, format_for, paper_table
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import rendered
 from fwl_cli.errors import FwlError, InputError
@@ -22,10 +22,7 @@ Models = Sequence[tuple[str, Result]]
 @takes_request(optional=["file", "y", "treat"])
 def fit(
     request: Request,
-    format: Annotated[
-        Literal["table", "json", "csv", "markdown", "latex"] | None,
-        Option("NAME", "table (the default), json, csv, markdown or latex."),
-    ] = None,
+    format: FormatOrEnding = None,
     output: Output = "-",
     brief: Annotated[bool, Option("", "Print only the answer.")] = False,
     config: Annotated[str | None, Option("TOML", "Fit the models in this file, and print them side by side.")] = None,

@@ -14,6 +14,17 @@ from fwl_cli.regression.subsets.family import Family
 
 AGREEMENT = 1e-9  # a subset on which the methods differ by more is fitted alone
 
+# The fields of a Fit that no control changes, and those that `_Writer` writes anew. Where any other is filled in, each
+# subset is fitted alone, so a field that is added to Fit is never copied unseen.
+KEPT = frozenset(
+    {"outcome", "group", "n", "dropped_rows", "missing_by_column", "dropped_controls", "treatments", "absorbed"}
+    | {"se_type", "clusters", "raw", "agree", "outcome_mean", "arms"}
+)
+WRITTEN = frozenset(
+    {"estimate", "ols", "fwl", "vcov", "joint", "tests", "thin", "r2", "within_r2", "parameters", "cluster_parameters"}
+    | {"df", "controls", "difference", "shared_partialling", "orthogonality", "timings", "warnings"}
+)
+
 
 def subset_records(family: Family) -> list[Sequence[Fit] | None]:
     """For each subset, counting in binary, a fit for each outcome; or None, where it has to be fitted alone."""
@@ -21,9 +32,10 @@ def subset_records(family: Family) -> list[Sequence[Fit] | None]:
     own = {stage: seconds[stage] / count / len(first) for stage in ("ols", "fwl_step3")}
     timings = dict.fromkeys(first[0].timings, 0.0) | own | {"fwl": own["fwl_step3"]}
     found: list[Sequence[Fit] | None] = [None] * count
+    known = all(name in KEPT | WRITTEN for fit in first for name, value in vars(fit).items() if value is not None)
     with family.clock("residuals"):
         writers = [_Writer(family, outcome, timings) for outcome in range(len(first))]
-        for chosen, columns in family.groups() if all(writer.start for writer in writers) else ():
+        for chosen, columns in family.groups() if known and all(writer.start for writer in writers) else ():
             each = [writer.fits(chosen, columns) for writer in writers]
             for subset, *fits in zip(chosen.tolist(), *each, strict=True):
                 found[subset] = fits if all(fits) else None

@@ -24,10 +24,7 @@ def result_document(result: Result) -> Document:
     """Each field of a record is a key. A command may add keys to this, or to each of `fits`, before `to_json`."""
     head = {"schema": SCHEMA, **_opened(result), "model": model_document(result.model)}
     del head["fits"]  # They come last, being long.
-    fits = [fit_document(fit) for fit in result.fits]
-    for fit in fits if result.model.adjust else ():
-        fit["estimate"] = {term: _opened(e) | {"p_adjusted": e.p_adjusted} for term, e in fit["estimate"].items()}
-    return head | {"fits": fits}
+    return head | {"fits": [_fit_document(result.model, fit) for fit in result.fits]}
 
 
 def models_document(models: Sequence[tuple[str, Result]]) -> Document:
@@ -46,6 +43,7 @@ def model_document(model: Model) -> Document:
 def model_choices(model: Model) -> dict[str, set[str]]:
     """What each option holds, in no order, since order changes no coefficient."""
     document = model_document(model) | {"se": "iid" if model.se in (None, "cr1") else model.se}
+    document["seed"] = (model.seed or 0) if model.method == "dml" else None  # The bootstrap's moves no estimate.
     return {name: _items(value) for name, value in document.items() if name not in _ONLY_REPORTING}
 
 
@@ -59,10 +57,13 @@ def _items(value: Any) -> set[str]:
     return set() if value is None or value is False else {"yes" if value is True else str(value)}
 
 
-def fit_document(fit: Fit) -> Document:
+def _fit_document(model: Model, fit: Fit) -> Document:
     first = dict.fromkeys(("outcome", "group", "estimate"))
     dropped = {"dropped_controls": list(fit.dropped_controls), "dropped_reasons": fit.dropped_controls}
-    return first | _opened(fit) | dropped
+    document = first | _opened(fit) | dropped
+    if model.adjust:  # The key is there even where it is null.
+        document["estimate"] = {term: _opened(e) | {"p_adjusted": e.p_adjusted} for term, e in fit.estimate.items()}
+    return document
 
 
 def to_json(document: Document) -> str:
@@ -78,7 +79,7 @@ def result_json(result: Result) -> Iterator[str]:
         return iter([to_json(result_document(result))])
     head = result_document(replace(result, fits=()))
     del head["fits"]
-    return _lines(head, map(fit_document, result.fits))
+    return _lines(head, (_fit_document(result.model, fit) for fit in result.fits))
 
 
 def _lines(head: Document, fits: Iterable[Document]) -> Iterator[str]:

@@ -54,7 +54,7 @@ def _grid_lines(grid: Grid, width: int) -> Iterator[Line]:
         for index, part in enumerate(filter(None, parts)):
             if index:
                 yield rule
-            for row in part:
+            for row in (row for row in part if any(row.cells[chosen]) or not any(row.cells)):
                 texts = _row_texts(row.label, row.cells[chosen], label_width, widths[chosen], gap, width)
                 yield from (Line(text.rstrip(), row.tone) for text in texts)
 

@@ -1,14 +1,13 @@
 """A picture under the names that --rename gives."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fwl_cli.records.picture import Axis, Chart, Picture, Relation
-from fwl_cli.records.request import Model, Term, term_name, union
+from fwl_cli.records.request import Model, Term, term_name, union, whole_name
 from fwl_cli.records.result import Fit, Result
-from fwl_cli.report.views.side_by_side import shown_names
+from fwl_cli.report.views.side_by_side import Style, shown_names
 
 T = TypeVar("T")
 
@@ -37,9 +36,11 @@ class Renamer:
         if text in self.names:
             return self.names[text]
         for mark in (", ", ":"):
-            if mark in text:
+            if mark in text and whole_name(text) not in self.names:
                 return mark.join(map(self, text.split(mark)))
-        return re.sub(r"^[^=]+(?==)", lambda column: self.names.get(column[0], column[0]), text)
+        if text.startswith("absorb="):
+            return "absorb=" + self(text.removeprefix("absorb="))
+        return Style(names=self.names).name(text)
 
     def picture(self, picture: Picture) -> Picture:
         curves = (
@@ -95,6 +96,8 @@ class Renamer:
             y=self._all(model.y),
             by=self._all(model.by),
             absorb=terms(model.absorb),
+            slopes={self(factor): self._all(names) for factor, names in model.slopes.items()},
+            exposure=model.exposure and self(model.exposure),
             instruments=terms(model.instruments),
             weights=model.weights and self(model.weights),
             freq_weights=model.freq_weights and self(model.freq_weights),
@@ -103,6 +106,7 @@ class Renamer:
         )
 
     def _fit(self, fit: Fit) -> Fit:
-        keyed = ("estimate", "fwl", "thin", "first_stage", "treatments", "controls", "clusters", "missing_by_column")
-        renamed: dict[str, Any] = {field: self._keys(found) for field in keyed if (found := getattr(fit, field))}
+        # Every mapping of a fit is keyed by terms or columns, but for the tests as they were typed.
+        keyed = {field: found for field, found in vars(fit).items() if isinstance(found, Mapping) and field != "tests"}
+        renamed: dict[str, Any] = {field: self._keys(found) for field, found in keyed.items()}
         return replace(fit, outcome=self(fit.outcome), **renamed)

@@ -8,7 +8,7 @@ from fwl_cli.records.request import Model
 from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.report.figures import counted, figure, last_place, percent, statistic
 from fwl_cli.report.views import phrases, specifications
-from fwl_cli.report.views.inference import sentences, test_line
+from fwl_cli.report.views.inference import overid_lines, sentences, test_line
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label
 
@@ -157,14 +157,21 @@ def notes(picture: Picture, *, shows_weights: bool) -> Iterator[str]:
         yield from specifications.test_ranges(result.fits)
         if model.bootstrap or model.adjust:
             yield f"Points are marked by their {specifications.tested(model)}; the intervals are the usual ones."
-    for fit in () if picture.curves else result.fits:
-        yield from _average(result, fit)
-        place = f", {label}" if (label := fit_label(result, fit)) else ""
-        yield from (f"{test_line(model, fit, name, place)}." for name in fit.tests)
-    yield from sentences(model, () if picture.curves else result.fits)
+    for name, own in () if picture.curves else picture.sources or [("", result)]:
+        yield from (f"{name}: {text}" if name else text for text in _inference(own))
     if result.failures:
         failed = phrases.listed((fit_label(result, failure) for failure in result.failures), 4)
         yield f"Not drawn: {counted(len(result.failures), 'fit')} that failed ({failed})."
+
+
+def _inference(result: Result) -> Iterator[str]:
+    for fit in result.fits:
+        yield from _average(result, fit)
+        place = f", {label}" if (label := fit_label(result, fit)) else ""
+        yield from (f"{test_line(result.model, fit, name, place)}." for name in fit.tests)
+        if not result.fits[1:]:
+            yield from (f"{line}." for line in overid_lines(fit))
+    yield from sentences(result.model, result.fits)
 
 
 def _average(result: Result, fit: Fit) -> Iterator[str]:

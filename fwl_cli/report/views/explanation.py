@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from fwl_cli.records.explanation import Explained, Explanation, Removal
-from fwl_cli.records.request import Value
+from fwl_cli.records.request import Value, union
 from fwl_cli.records.result import Fit
 from fwl_cli.report.figures import UNDEFINED, figure, last_place, significant
 from fwl_cli.report.formats.json_format import Document, result_document
@@ -43,12 +43,13 @@ def explained_document(explained: Explained) -> Document:
 def explained_csv(explained: Explained) -> str:
     """The rows of `fwl fit`, each followed by the single figures of its explanation."""
     model = explained.result.model
+    names = column_names(model)
     records = [
-        row | (_figures(by_term[term]) if (term := str(row["term"])) in by_term else {})
+        {name: row.get(name) for name in names} | (_figures(found) if (found := by_term.get(str(row["term"]))) else {})
         for fit, by_term in zip(explained.result.fits, explained.explanations, strict=True)
         for row in fit_rows(model, fit)
     ]
-    return csv_text(list(dict.fromkeys([*column_names(model), *(name for row in records for name in row)])), records)
+    return csv_text(union([names, *records]), records)
 
 
 def _figures(found: Explanation) -> Record:

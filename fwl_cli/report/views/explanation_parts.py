@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fwl_cli.records.explanation import JOINER, Bound, Explanation, Flips, Removal
 from fwl_cli.records.request import Model, whole_names
@@ -39,11 +39,7 @@ class Parts:
         stated = self._estimate(estimate.coef, estimate.se, estimate.p)
         yield [Line(f"{self.term}: {stated}, {'no interval' if estimate.df is None else interval}", "strong")]
         if thin := self.fit.thin.get(self.term):
-            units = "rows" if thin.unit == "rows" else f"clusters of {thin.unit}"
-            carried = (
-                f"It rests on {thin.rests_on}." if thin.rests_on else f"About {thin.effective:.1f} {units} carry it"
-            )
-            yield [Line(carried if estimate.df is None else f"{carried}, so t has {estimate.df:.3g} df.")]
+            yield list(map(Line, phrases.thin_lines([replace(self.fit, thin={self.term: thin})])))
         for title, field, part in (
             ("Which controls move the estimate", "shifts", self._shifts),
             ("Why the SE is what it is", "se_factors", self._precision),

@@ -10,6 +10,7 @@ from fwl_cli.report.views import phrases
 from fwl_cli.report.views.notices import subject_label
 
 _RULES = {"holm": "Holm", "bh": "Benjamini–Hochberg"}
+THIN_TEST = "Few clusters or rows carry a test with a 'usual p', so its p uses fewer df than the conventional ones."
 
 
 def further_inference(model: Model, fits: Sequence[Fit]) -> list[Block]:
@@ -38,7 +39,7 @@ def legend(model: Model, fits: Sequence[Fit]) -> Iterator[str]:
     if model.se_type == "cr2" and model.df == "effective":
         yield "With CR2, a term's p and interval use its own Satterthwaite df."
     if model.adjust:
-        family = "of its specification" if any(fit.specification is not None for fit in fits) else "of this run"
+        family = "of its specification" if any(fit.specification is not None for fit in fits) else "of its model"
         yield f"The {_RULES[model.adjust]} p allows for all the outcomes, groups and terms {family}."
     yield from dict.fromkeys(_draws(model, fit) for fit in fits if fit.bootstrap)
     found = [each for fit in fits for each in (fit.bootstrap or {}).values() if each.p is not None]

@@ -49,7 +49,7 @@ def warning_lines(result: Result) -> list[str]:
     lines = []
     for code, by_message in by_code.items():
         messages = list(by_message.items())
-        shown = len(messages) if len(result.fits) == 1 else _SHOWN
+        shown = len(messages) if len(result.fits) == 1 else 1 if result.model.items else _SHOWN
         lines += [f"{_scope(result, fits)}{message} [{code}]" for message, fits in messages[:shown]]
         if others := sum(len(fits) for _, fits in messages[shown:]):
             lines.append(f"and {others:,} more of this kind; fit --format json has them all [{code}]")

@@ -1,16 +1,18 @@
 """Many fits at a glance: for each term, one row a fit."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
+from fwl_cli.records.request import union
 from fwl_cli.records.result import Estimate, Fit, Result, WaldTest
 from fwl_cli.report.figures import counted, last_place, p_value, percent, share, statistic
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement, shared_work
 from fwl_cli.report.views.estimates import estimate_columns
-from fwl_cli.report.views.inference import contrast_figures, further_inference, overid_name
+from fwl_cli.report.views.inference import THIN_TEST, contrast_figures, further_inference, overid_name
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label, value_text
 
@@ -32,7 +34,7 @@ def overview(result: Result) -> list[Block]:
         estimates_by_fit(result),
         list(map(Line, cautions)),
         *further_inference(result.model, fits),
-        details_by_fit(result) or [],
+        *details_by_fit(result),
         closing,
     ]
 
@@ -104,29 +106,46 @@ def _label(fit: Fit) -> str:
     return ", ".join(map(value_text, fit.group.values())) if fit.group else fit.outcome
 
 
-def details_by_fit(result: Result) -> Grid | None:
-    """The figures that only some models have."""
-    cells = [dict(_detail_cells(fit, result.model.level)) for fit in result.fits]
-    header: Sequence[str] = list({name: None for row in cells for name in row})
-    rows = [
-        Row(fit_label(result, fit), [row.get(name, "") for name in header])
-        for fit, row in zip(result.fits, cells, strict=True)
+def details_by_fit(result: Result) -> list[Block]:
+    """The figures that only some models have. Each contrast has a table of its own."""
+    level, fits = result.model.level, result.fits
+
+    def grid(title: str, cells_of: Callable[[Fit], Iterator[tuple[str, str]]]) -> Block:
+        cells = [(fit_label(result, fit), dict(cells_of(fit))) for fit in fits]
+        header = union(row for _, row in cells)
+        rows = [Row(label, [row.get(name, "") for name in header]) for label, row in cells]
+        return Grid([Row(title, header, "strong")], rows) if header else []
+
+    contrasts = union([name for name, test in fit.tests.items() if test.coef is not None] for fit in fits)
+    is_thin = any(test.conventional_p is not None for fit in fits for test in _tests(fit).values())
+    return [
+        *(grid(f"test of {name}", partial(_contrast_cells, name, level)) for name in contrasts),
+        grid("fit", partial(_detail_cells, level)),
+        [Line(THIN_TEST)] * is_thin,
     ]
-    return Grid([Row("fit", header, "strong")], rows) if header else None
 
 
 def _tests(fit: Fit) -> dict[str, WaldTest]:
     return ({"joint": fit.joint} if len(fit.fwl) > 1 else {}) | {f"'{key}'": test for key, test in fit.tests.items()}
 
 
-def _detail_cells(fit: Fit, level: float) -> Iterator[tuple[str, str]]:
+def _test_cells(test: WaldTest, prefix: str = "") -> Iterator[tuple[str, str]]:
+    yield f"{prefix}F", statistic(test.f)
+    yield f"{prefix}p", p_value(test.p)
+    if test.conventional_p is not None:
+        yield f"{prefix}usual p", p_value(test.conventional_p)
+
+
+def _contrast_cells(name: str, level: float, fit: Fit) -> Iterator[tuple[str, str]]:
+    if test := fit.tests.get(name):
+        yield from zip(("left less right", "SE", f"{percent(level)} interval"), contrast_figures(test), strict=True)
+        yield from _test_cells(test)
+
+
+def _detail_cells(level: float, fit: Fit) -> Iterator[tuple[str, str]]:
     for name, test in _tests(fit).items():
-        if test.coef is not None:
-            yield from zip(
-                (f"{name} left less right", f"{name} SE", f"{name} interval"), contrast_figures(test), strict=True
-            )
-        yield f"{name} F", statistic(test.f)
-        yield f"{name} p", p_value(test.p)
+        if test.coef is None:
+            yield from _test_cells(test, f"{name} ")
     for term, stage in (fit.first_stage or {}).items():
         yield f"first-stage F of {term}", statistic(stage.f)
         if stage.anderson_rubin is not None:

@@ -10,6 +10,7 @@ from fwl_cli.report.figures import counted, degrees, figure, p_value, statistic
 from fwl_cli.report.views.notices import subject_label
 
 _MOST_NAMES = 8
+LIST_COMMA = r",(?![^(\[]*[)\]])"  # one that is outside brackets
 _BASIS = re.compile(r"(?i)(spline|poly) *\(")
 
 
@@ -31,6 +32,8 @@ def title(model: Model, outcomes: Sequence[str], fits: Sequence[Fit]) -> str:
         text += f", controlling for {controls}"
     if model.absorb:
         text += f", absorbing {listed(map(model.absorbed_name, model.absorb))}"
+    if model.exposure:
+        text += f", with exposure {model.exposure}"
     return text + (", with no intercept" if model.no_intercept else "")
 
 
@@ -160,28 +163,41 @@ def answer(fit: Fit, term: str) -> Estimate:
 
 
 def thin_lines(
-    fits: Sequence[Fit], label: Callable[[Fit, str], str] | None = None, *, tabled: bool = False
+    fits: Sequence[Fit], *, tabled: bool = False, labels: Sequence[str] = (), rename: Callable[[str], str] = str
 ) -> list[str]:
-    """Why terms have fewer degrees of freedom than their fit. Where `tabled`, the figures have columns of their own."""
-    lone, few, carried = [], [], []
-    for fit in fits:
+    """Why terms have fewer degrees of freedom than their fit. Where `tabled`, the figures have columns of their own.
+
+    Fits that stand side by side under `labels` share a sentence for each term.
+    """
+    found: defaultdict[tuple[str, str], list[tuple[str, Fit, str]]] = defaultdict(list)
+    for label, fit in zip(labels or [""] * len(fits), fits, strict=True):
         for term, thin in fit.thin.items():
-            name = label(fit, term) if label else f"'{subject_label(fit, term) if len(fits) > 1 else term}'"
-            if (df := answer(fit, term).df) is None:
-                place = thin.rests_on or "one cluster or row"
-                lone.append(f"{name} rests on {place}, so it has no p-value or interval.")
-            else:
-                carried.append(thin)
-                few.append(
-                    f"Only about {_carriers([thin])} carry {name}, so its p and interval use {degrees(df)} df. "
-                    f"On the conventional {fit.df:,} df, {p_clause(thin.conventional_p)}."
-                )
+            name = rename(term) if labels else f"'{subject_label(fit, term) if len(fits) > 1 else term}'"
+            rests_on = "" if answer(fit, term).df else thin.rests_on or "one cluster or row"
+            found[name, rests_on].append((label, fit, term))
+    lone, few, carried = [], [], []
+    for (name, rests_on), own in found.items():
+        subject = name + f" in {', '.join(label for label, _, _ in own)}" * (len(labels) > 1)
+        if rests_on:
+            lone.append(f"{subject} rests on {rests_on}, so it has no p-value or interval.")
+            continue
+        carried += (thins := [fit.thin[term] for _, fit, term in own])
+        dfs = _each([degrees(answer(fit, term).df) for _, fit, term in own])
+        usual = ", ".join([p_clause(thins[0].conventional_p), *(p_value(thin.conventional_p) for thin in thins[1:])])
+        few.append(
+            f"Only about {_carriers(thins)} carry {subject}, so its p and interval use {dfs} df. "
+            f"On the conventional {_each([f'{fit.df:,}' for _, fit, _ in own])} df, {usual}."
+        )
     if few and tabled:
         few = [
             f"Only about {_carriers(carried)} carry a term that shows a 'usual p', so its p and interval use "
             "fewer df. The usual p is on the conventional df."
         ]
     return [*_first(lone, "without a p-value"), *_first(few, "on fewer df")]
+
+
+def _each(figures: Sequence[str]) -> str:
+    return ", ".join(figures) if len(set(figures)) > 1 else figures[0]
 
 
 def _carriers(thin: Sequence[Thin]) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fwl_cli.records.request import Model, term_name, union, whole_names
+from fwl_cli.records.request import Model, term_name, union, whole_name, whole_names
 from fwl_cli.records.result import Estimate, Fit
 from fwl_cli.records.specifications import specified
 from fwl_cli.report.figures import figure, last_place, p_value, percent, share, significant, statistic
 from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
-from fwl_cli.report.views.inference import contrast_figures, legend, overid_name, term_cells, test_line
+from fwl_cli.report.views.inference import THIN_TEST, contrast_figures, legend, overid_name, term_cells, test_line
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import group_label
 
@@ -32,7 +32,16 @@ class Style:
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # controls that share a row, by its label
 
     def name(self, original: str) -> str:
-        return self.names.get(original, original)
+        """A level of a category, or a column of a spline, follows the name of the whole."""
+        if original in self.names:
+            return self.names[original]
+        whole = next((name for name in self.names if is_part(original, name) and ":" not in original[len(name) :]), "")
+        return self.names[whole] + original[len(whole) :] if whole else original
+
+
+def is_part(term: str, name: str) -> bool:
+    """Whether the term is that column, one of its levels, or one of the columns that it makes."""
+    return name in (term, whole_name(term)) or term.startswith(f"{name}=")
 
 
 def side_by_side(columns: Sequence[Column], style: Style) -> list[Block]:
@@ -48,15 +57,24 @@ def side_by_side(columns: Sequence[Column], style: Style) -> list[Block]:
     note = "Standard errors in parentheses."
     if style.stars:
         note += " " + ", ".join(f"{'*' * count} p < {level:.2f}" for count, level in enumerate(_STARS, 1)) + "."
-    shown = [replace(fit, thin={term: thin for term, thin in fit.thin.items() if term in terms}) for fit in fits]
-    places = {id(fit): f" in {label}" * (len(fits) > 1) for fit, label in zip(shown, labels, strict=True)}
-    notes = [note, *phrases.thin_lines(shown, lambda fit, term: style.name(term) + places[id(fit)])]
-    for (model, _), fit in zip(columns, shown, strict=True):
-        place = places[id(fit)]
-        notes += [f"{test_line(model, fit, name, place)}." for name, test in fit.tests.items() if test.thin]
-    notes += dict.fromkeys(line for model, fit in columns for line in legend(model, [fit]))
-    body, footer = list(_coefficients(fits, terms, style)), [*specification, *_statistics(columns, style)]
-    return [Grid(header, body, footer, "centre"), [Line(text, "quiet") for text in notes]]
+    footer = [*specification, *_statistics(columns, terms, style)]
+    notes = dict.fromkeys([note, *_notes(columns, labels, terms, style)])
+    grid = Grid(header, list(_coefficients(fits, terms, style)), footer, "centre")
+    return [grid, [Line(text, "quiet") for text in notes]]
+
+
+def _notes(columns: Sequence[Column], labels: Sequence[str], terms: Sequence[str], style: Style) -> Iterator[str]:
+    shown = [replace(fit, thin={term: fit.thin[term] for term in terms if term in fit.thin}) for _, fit in columns]
+    yield from phrases.dropped_terms(shown)
+    yield from phrases.thin_lines(shown, labels=labels, rename=style.name)
+    for (model, fit), label in zip(columns, labels, strict=True):
+        for name, test in fit.tests.items():
+            if test.thin and test.p is None:
+                yield f"{test_line(model, fit, name, f' in {label}' * (len(columns) > 1))}."
+            elif test.conventional_p is not None:
+                yield THIN_TEST
+    for model, fit in columns:
+        yield from legend(model, [fit])
 
 
 def shown_terms(columns: Sequence[Column]) -> list[str]:
@@ -70,8 +88,9 @@ def shown_names(columns: Sequence[Column]) -> set[str]:
         name
         for model, fit in columns
         for name in (
-            *(fit.outcome, group_label(fit.group), model.weight_column or ""),
+            *(fit.outcome, group_label(fit.group), model.weight_column or "", model.exposure or ""),
             *(*fit.estimate, *fit.ols, *fit.controls, *fit.absorbed, *fit.clusters),
+            *(*fit.treatments, *whole_names(fit.ols)),
             *map(term_name, model.instruments),
         )
         if name
@@ -110,7 +129,11 @@ def _specification(columns: Sequence[Column], style: Style) -> Iterator[Row]:
     def names(originals: Sequence[str]) -> str:
         return phrases.listed(map(style.name, originals), 4)
 
-    yield from _controls([fit for _, fit in columns], style)
+    fits = [fit for _, fit in columns]
+    for name in union(fit.treatments for fit in fits):
+        if any(omitted := [name in fit.treatments and fit.treatments[name].reference for fit in fits]):
+            yield Row(f"Reference, {style.name(name)}", [level or "none" for level in omitted])
+    yield from _controls(fits, style)
     absorbed = [whole_names(fit.absorbed) for _, fit in columns]
     factors = union(map(term_name, model.absorb) for model, _ in columns)
     for name in union(absorbed):
@@ -121,15 +144,15 @@ def _specification(columns: Sequence[Column], style: Style) -> Iterator[Row]:
     if any(model.no_intercept for model, _ in columns):
         yield Row("Intercept", ["no" if model.no_intercept else "yes" for model, _ in columns])
     yield from row("Instruments", lambda model, _: names([term_name(term) for term in model.instruments]))
-    yield from row("Weights", lambda model, _: style.name(model.weight_column or ""))
+    yield from row("Weights", lambda model, _: style.name(model.weights or ""))
+    yield from row("Frequency weights", lambda model, _: style.name(model.freq_weights or ""))
+    yield from row("Exposure", lambda model, _: style.name(model.exposure or ""))
     yield from row("Sample", lambda model, _: "; ".join(model.where))
-    yield from row("SE", lambda model, _: phrases.se_name(model) + _reach(model))
+    yield from row("SE", lambda model, _: phrases.se_name(model))
+    yield from row("Lags", lambda model, _: "" if model.lags is None else str(model.lags))
+    yield from row("Cutoff, km", lambda model, _: f"{model.cutoff:g}" if model.cutoff else "")
     yield from row("Clustered by", lambda _, fit: names(list(fit.clusters)))
     yield from row("Clusters", lambda _, fit: "; ".join(f"{count:,}" for count in fit.clusters.values()))
-
-
-def _reach(model: Model) -> str:
-    return f" ({model.cutoff:g} km)" if model.cutoff else f" ({model.lags})" if model.se in ("nw", "dk") else ""
 
 
 def _distinctions(columns: Sequence[Column], terms: Sequence[str], rows: Sequence[Row]) -> Iterator[Row]:
@@ -173,36 +196,41 @@ def _controls(fits: Sequence[Fit], style: Style) -> Iterator[Row]:
         yield Row("Controls", ["no"] * len(fits))
 
 
-def _statistics(columns: Sequence[Column], style: Style) -> Iterator[Row]:
-    cells = [dict(_figures(model, fit, style, narrow=len(columns) > _MOST_WIDE_COLUMNS)) for model, fit in columns]
+def _statistics(columns: Sequence[Column], terms: Sequence[str], style: Style) -> Iterator[Row]:
+    narrow = len(columns) > _MOST_WIDE_COLUMNS
+    cells = [dict(_figures(model, fit, terms, style, narrow=narrow)) for model, fit in columns]
     labels = dict.fromkeys(label for column in cells for label in column)
     for label in sorted(labels, key=lambda label: label in ("Outcome mean", "N", "R²", "Within R²")):
         yield Row(label, [column.get(label, "") for column in cells])
 
 
-def _figures(model: Model, fit: Fit, style: Style, *, narrow: bool) -> Iterator[tuple[str, str]]:
+def _figures(model: Model, fit: Fit, terms: Sequence[str], style: Style, *, narrow: bool) -> Iterator[tuple[str, str]]:
+    def interval(label: str, text: str) -> list[tuple[str, str]]:
+        pieces = [piece.split(" to ") for piece in text.split(" and ")]
+        ends = [(f"{label}, {word}", "; ".join(p[end] for p in pieces)) for word, end in (("from", 0), ("to", -1))]
+        return ends if narrow else [(label, text)]
+
     for term, stage in (fit.first_stage or {}).items():
         yield "First-stage F" + (f", {style.name(term)}" if len(fit.fwl) > 1 else ""), statistic(stage.f)
         if stage.anderson_rubin is not None:
-            place = _place(fit.fwl[term], [fit.fwl[term]], style)
-            label = f"Anderson–Rubin {percent(model.level)}"
-            if narrow:
-                ends = [phrases.interval(*piece, place).split(" to ") for piece in stage.anderson_rubin]
-                for side, word in enumerate(("from", "to")):
-                    yield f"{label}, {word}", "; ".join(piece[side] for piece in ends) or "empty"
-            else:
-                yield label, phrases.anderson_rubin(stage, place)
-    for pattern, test in fit.tests.items():
-        if test.coef is not None:
-            coef, se, interval = contrast_figures(test)
-            yield f"Left less right, {pattern}", f"{coef} ({se})"
-            yield f"{percent(model.level)} interval, {pattern}", interval
-        yield f"{'Joint p' if test.coef is None else 'p'}, {pattern}", p_value(test.p)
+            found = phrases.anderson_rubin(stage, _place(fit.fwl[term], [fit.fwl[term]], style))
+            yield from interval(f"Anderson–Rubin {percent(model.level)}", found)
     if fit.overid:
         yield f"{overid_name(fit)} p", p_value(fit.overid.p)
-    for term in (term for term in fit.estimate if not style.terms or term in style.terms):
-        for label, cell in term_cells(model, fit, term):
-            yield f"{label[0].upper()}{label[1:]}, {style.name(term)}", cell
+    if fit.split_p is not None:
+        yield "Split p", p_value(fit.split_p)
+    for term in filter(fit.estimate.__contains__, terms):
+        for name, cell in term_cells(model, fit, term):
+            label = name[0].upper() + name[1:] + f", {style.name(term)}" * (len(terms) > 1)
+            yield from interval(label, cell) if name.endswith("interval") else [(label, cell)]
+    for pattern, test in fit.tests.items():
+        if test.coef is not None:
+            coef, se, ends = contrast_figures(test)
+            yield from ((f"Left less right, {pattern}", coef), (f"SE, {pattern}", se))
+            yield from interval(f"{percent(model.level)} interval, {pattern}", ends)
+        yield f"{'Joint p' if test.coef is None else 'p'}, {pattern}", p_value(test.p)
+        if test.conventional_p is not None:
+            yield f"Usual p, {pattern}", p_value(test.conventional_p)
     if style.mean:
         mean = fit.outcome_mean
         yield "Outcome mean", significant(mean, 4) if style.decimals is None else figure(mean, -style.decimals)

@@ -2,16 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from statistics import fmean, median
 
-from fwl_cli.records.request import Model, whole_names
+from fwl_cli.records.request import Model, union, whole_names
 from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.records.specifications import Specification, specified
-from fwl_cli.report.figures import counted, estimate_cells, estimate_header, figure, last_place, p_value
+from fwl_cli.report.figures import counted, estimate_cells, estimate_header, figure, last_place, p_value, statistic
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement
@@ -94,7 +94,6 @@ def specifications(result: Result, *, brief: bool = False) -> list[Block]:
     if model.steps:
         sets = _by_sample(fits)
         body = [block for own in sets for block in side_by_side([(model, fit) for fit in own], Style())]
-        body += [list(map(Line, phrases.dropped_terms(fits)))]
     else:
         body = [*_subsets(result, brief=brief), list(map(Line, _cautions(result)))]
     if brief:
@@ -118,7 +117,7 @@ def title(result: Result) -> str:
 
 def _bracketed(name: str) -> str:
     """A group, whose commas would pass for those of the list."""
-    return f"({name})" if re.search(r",(?![^(\[]*[)\]])", name) else name
+    return f"({name})" if re.search(phrases.LIST_COMMA, name) else name
 
 
 def _by_sample(fits: Sequence[Fit]) -> list[list[Fit]]:
@@ -244,16 +243,23 @@ def _cautions(result: Result) -> Iterator[str]:
         )
     if lone := dfs.count(None):
         yield f"No p-value for {counted(lone, 'estimate')} resting on one cluster or row: counted as not significant."
-    if strengths := [stage.f for fit in fits for stage in (fit.first_stage or {}).values() if stage.f is not None]:
-        yield f"The first-stage F ranges from {figure(min(strengths), -2)} to {figure(max(strengths), -2)}."
-    if found := [fit.overid.p for fit in fits if fit.overid and fit.overid.p is not None]:
-        yield f"The p-value of overidentification ranges from {p_value(min(found))} to {p_value(max(found))}."
+    strengths = [stage.f for fit in fits for stage in (fit.first_stage or {}).values()]
+    yield from _range("first-stage F", strengths, statistic)
+    yield from _range("p-value of overidentification", [fit.overid.p for fit in fits if fit.overid])
+    yield from _range("p-value of --split", [fit.split_p for fit in fits if fit.split_p is not None])
     yield from legend(result.model, fits)
     yield from test_ranges(fits)
 
 
 def test_ranges(fits: Sequence[Fit]) -> Iterator[str]:
-    for pattern in dict.fromkeys(pattern for fit in fits for pattern in fit.tests):
-        found = [test.p for fit in fits if (test := fit.tests.get(pattern)) and test.p is not None]
-        span = f"ranges from {p_value(min(found))} to {p_value(max(found))}" if found else "is undefined"
-        yield f"The p-value of the test of {pattern} {span}."
+    for name in union(fit.tests for fit in fits):
+        yield from _range(f"p-value of the test of {name}", [fit.tests[name].p for fit in fits if name in fit.tests])
+
+
+def _range(what: str, values: Sequence[float | None], show: Callable[[float], str] = p_value) -> Iterator[str]:
+    if found := [value for value in values if value is not None]:
+        low, high = show(min(found)), show(max(found))
+        others = f", and is undefined in {counted(len(values) - len(found), 'fit')}" * (found != values)
+        yield f"The {what} {f'is {low}' if low == high else f'ranges from {low} to {high}'}{others}."
+    elif values:
+        yield f"The {what} is undefined."

@@ -43,7 +43,7 @@ class ExperimentView(MethodView):
             _effects_by_fit(result),
             _arms_by_fit(result),
             list(map(Line, [*_notes(result), *phrases.thin_lines(fits)])),
-            (details_by_fit(result) or []) if model.test else [],
+            *(details_by_fit(result) if model.test else []),
             [*agreement(fits), *shared_work(fits)],
         ]
 
