@@ -109,4 +109,5 @@ class Renamer:
         # Every mapping of a fit is keyed by terms or columns, but for the tests as they were typed.
         keyed = {field: found for field, found in vars(fit).items() if isinstance(found, Mapping) and field != "tests"}
         renamed: dict[str, Any] = {field: self._keys(found) for field, found in keyed.items()}
+        renamed["treatments"] = {self(whole_name(name)): use for name, use in fit.treatments.items()}
         return replace(fit, outcome=self(fit.outcome), **renamed)

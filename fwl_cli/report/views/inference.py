@@ -10,7 +10,7 @@ from fwl_cli.report.views import phrases
 from fwl_cli.report.views.notices import subject_label
 
 _RULES = {"holm": "Holm", "bh": "Benjamini–Hochberg"}
-THIN_TEST = "Few clusters or rows carry a test with a 'usual p', so its p uses fewer df than the conventional ones."
+THIN_TEST = "Few clusters or rows carry a test with a 'usual p', so it uses fewer df."
 
 
 def further_inference(model: Model, fits: Sequence[Fit]) -> list[Block]:

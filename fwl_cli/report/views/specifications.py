@@ -11,7 +11,16 @@ from statistics import fmean, median
 from fwl_cli.records.request import Model, union, whole_names
 from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.records.specifications import Specification, specified
-from fwl_cli.report.figures import counted, estimate_cells, estimate_header, figure, last_place, p_value, statistic
+from fwl_cli.report.figures import (
+    counted,
+    estimate_cells,
+    estimate_header,
+    figure,
+    last_place,
+    p_value,
+    significant,
+    statistic,
+)
 from fwl_cli.report.layout import Block, Grid, Line, Row
 from fwl_cli.report.views import phrases
 from fwl_cli.report.views.comparison import agreement
@@ -253,7 +262,9 @@ def _cautions(result: Result) -> Iterator[str]:
 
 def test_ranges(fits: Sequence[Fit]) -> Iterator[str]:
     for name in union(fit.tests for fit in fits):
-        yield from _range(f"p-value of the test of {name}", [fit.tests[name].p for fit in fits if name in fit.tests])
+        tests = [fit.tests[name] for fit in fits if name in fit.tests]
+        yield from _range(f"left less right of {name}", [t.coef for t in tests if t.coef is not None], significant)
+        yield from _range(f"p-value of the test of {name}", [test.p for test in tests])
 
 
 def _range(what: str, values: Sequence[float | None], show: Callable[[float], str] = p_value) -> Iterator[str]:
