@@ -179,6 +179,12 @@ def test_too_little_memory_is_refused_with_an_amount_that_works(fwl, file):
     assert fwl("fit", file, *MODEL, *re.search(r"--memory \d+M", refused.err)[0].split()).code == 0
 
 
+def test_without_the_extra_the_error_names_it(fwl, file, monkeypatch):
+    monkeypatch.setattr("fwl_cli.methods.dml.find_spec", lambda name: None)
+    refused = fwl("fit", file, *MODEL)
+    assert refused.code == 2 and "fwl-cli[dml]" in refused.err
+
+
 def test_the_library_writes_nothing(fwl_process, file):
     done = fwl_process("fit", file, *MODEL, "--format", "json")
     assert done.fit["dml"]["folds"] == 5 and not done.err

@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 
 from fwl_cli.errors import NotEstimableError
 from tests import frames
+from tests.benchmarks import method_coverage
 
 
 def figures(estimate):
@@ -212,6 +213,25 @@ def test_a_treatment_that_separates_is_not_estimable(options, words):
     off = d["kind"] == "a"
     with pytest.raises(NotEstimableError, match=words):
         fit(d | {"y": d["y"] * ~off, "off": off * 1, "mixed": d["c"] + off}, absorb="shop", **options)
+
+
+def test_a_fit_that_does_not_settle_is_exit_3(fwl, file, monkeypatch):
+    monkeypatch.setattr("fwl_cli.methods.poisson.MOST_STEPS", 2)
+    failed = fwl("fit", file, "--y", "y", "--treat", "x", "--method", "poisson")
+    assert failed.code == 3 and "No convergence" in failed.err
+
+
+def test_absorbed_slopes_separate_as_their_dummies_do():
+    d = shops()
+    d["y"] = d["y"] * ((d["shop"] != 2) | (d["week"] == 5))  # Its slope can fall for ever before the last week.
+    others = np.column_stack([dummies(d["shop"]), dummies(d["shop"]) * d["week"][:, None]])
+    kept, found = ~separated_rows(d["y"], others), fit(d, absorb=["shop[week]"])
+    assert found.dropped_rows.separated == np.sum(~kept) > 0
+    assert found.estimate["x"].coef == pytest.approx(dense(d["y"][kept], d["x"][kept], [others[kept]])[0])
+
+
+def test_the_interval_covers_the_truth():
+    assert 0.92 <= method_coverage.rates("poisson", 200)[0] <= 0.98
 
 
 def test_outcomes_groups_and_streaming_give_the_figures_of_single_fits():
