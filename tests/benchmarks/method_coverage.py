@@ -43,6 +43,11 @@ def products(a, b, c, d, *_):
     return np.sin(a) + b * c / 2 + d / 3, 1.5 * (np.sin(a) + b * c / 2) + d / 2
 
 
+def kinks(a, b, c, d, *_):
+    """Unlike the two above, it had no part in the choice of the learner's settings."""
+    return np.exp(a / 2) + np.abs(b) + np.tanh(c + d), np.exp(a / 2) + b**2 / 2 + 2 * np.tanh(c + d)
+
+
 def lines(*controls):
     return sum(controls) / 2, sum(controls)
 
@@ -50,7 +55,7 @@ def lines(*controls):
 DESIGNS = {
     "poisson": (poisson, 1000),
     "poisson-clustered": (partial(poisson, clustered=True), 1000),
-    **{f"dml-{curves.__name__}": (partial(dml, curves=curves), 200) for curves in (bends, products, lines)},
+    **{f"dml-{curves.__name__}": (partial(dml, curves=curves), 200) for curves in (bends, products, kinks, lines)},
 }
 
 

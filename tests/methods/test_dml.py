@@ -74,6 +74,12 @@ def test_units_and_offsets_change_nothing(found):
     assert moved.estimate["x"].coef == pytest.approx(1e60 * found.estimate["x"].coef, rel=1e-3)
 
 
+def test_a_larger_effect_moves_the_estimate_by_just_as_much(found):
+    d = curved()
+    larger = fit(d | {"y": d["y"] + 50 * d["x"]}).estimate["x"]
+    assert (larger.coef - 50, larger.se) == pytest.approx((found.estimate["x"].coef, found.estimate["x"].se))
+
+
 def test_a_wild_control_value_does_no_harm():
     d = curved()
     d["noise"][7] = 1e9
@@ -112,14 +118,18 @@ def test_folds_keep_clusters_whole_however_they_are_coded():
         deal(900, {("a",): inner % 4}, seed=0)
 
 
-def test_a_control_may_be_the_cluster_too():
-    d = curved()
-    effect = np.random.default_rng(2).normal(size=100)[d["g"]]
-    d |= {"x": d["x"] + effect, "y": d["y"] + 4 * effect}
-    assert fit(d, controls="a b kind g", categorical="g", cluster="g").estimate["x"].coef == pytest.approx(1, abs=0.1)
+@pytest.mark.parametrize("cluster", ["", "g"])
+@pytest.mark.parametrize("options", [{"controls": "a b kind g", "categorical": "g"}, {"absorb": "g t"}])
+def test_effects_of_few_rows_hide_no_curve_from_the_trees(options, cluster):
+    d, (g, t) = curved(n=6_000), np.divmod(np.arange(6_000), 4)
+    effect = np.random.default_rng(2).normal(size=1_500)[g] + t * ("absorb" in options)
+    d |= {"g": g, "t": t, "x": d["x"] + effect, "y": d["y"] + 4 * effect}
+    answer = fit(d, cluster=cluster, **options).estimate["x"]
+    assert answer.coef == pytest.approx(1, abs=0.05)
+    assert answer.se == pytest.approx(4_500**-0.5, rel=0.3)
 
 
-@pytest.mark.parametrize("options", [(), ("--weights", "w", "--cluster", "g")])
+@pytest.mark.parametrize("options", [(), ("--weights", "w", "--cluster", "g", "--absorb", "g")])
 def test_the_residuals_give_the_estimate(fwl, file, tmp_path, options):
     answer = fwl("fit", file, *MODEL, *options, "--format", "json").fit["estimate"]["x"]
     written = fwl("residualize", file, *MODEL, *options, "-o", tmp_path / "out.parquet")
@@ -160,7 +170,6 @@ def test_controls_that_no_tree_can_split_leave_the_linear_answer():
 @pytest.mark.parametrize(
     "options",
     [
-        ["--absorb", "g"],
         ["--freq-weights", "g"],
         ["--instruments", "w"],
         ["--show-controls"],

@@ -17,10 +17,9 @@ from fwl_cli.records.request import Model, Request, term_name, union
 from fwl_cli.records.result import Caution, CrossFit, FirstStep, Fit
 from fwl_cli.regression.fitted import Fitted, read_test
 
-MOST_R2 = 0.98
-LEAST_ROWS_PER_LEVEL = 10
-LIBRARY_BYTES, BYTES_PER_ROW, BYTES_PER_CONTROL, BYTES_PER_TARGET = 80 * 2**20, 350, 36, 64
-_ABSORB = "trees cannot be fitted within levels. If each has many rows, name it in --controls and --categorical."
+LEAST_LEFT = 0.02  # by the trees, of the variance that the linear fit leaves of a term
+LIBRARY_BYTES = 80 * 2**20
+BYTES_PER_ROW, BYTES_PER_CONTROL, BYTES_PER_FACTOR, BYTES_PER_TARGET = 450, 36, 56, 64
 _OF_THE_LINEAR_FIT = ("raw", "ols", "fwl", "agree", "difference", "shared_partialling", "orthogonality")
 _OF_THE_DATA = ("treatments", "outcome_mean", "arms")
 
@@ -28,7 +27,6 @@ _OF_THE_DATA = ("treatments", "outcome_mean", "arms")
 class DoubleMachineLearning(Method):
     default_se = "hc1"
     refused_options: ClassVar = {
-        "absorb": _ABSORB,
         "scheduler": "the trees need all the rows on one machine. Leave it out.",
         "instruments": "it assumes that the controls remove all confounding. Use --method ols.",
         "freq_weights": "a row's copies would have to go to different folds. Repeat the rows, or use --weights.",
@@ -55,6 +53,7 @@ class DoubleMachineLearning(Method):
 
     def footprint(self, model: Model, rows: int, terms: int = 1) -> int:
         per_row = BYTES_PER_CONTROL * len(union(model.controls)) + BYTES_PER_TARGET * (len(model.y) + terms)
+        per_row += BYTES_PER_FACTOR * len(model.absorb)
         return LIBRARY_BYTES + rows * (BYTES_PER_ROW + per_row)
 
     def fit(self, model: Model, sample: Sample) -> Answer:
@@ -84,8 +83,11 @@ class DoubleMachineLearning(Method):
 
 
 def _refuse_unidentified(model: Model) -> None:
-    if model.absorb:
-        raise InputError(f"--method dml does not take absorbed effects: {_ABSORB}")
+    if model.slopes:
+        raise InputError(
+            "--method dml does not take absorbed slopes, which would hide the controls' curves from the trees. "
+            "Absorb the factor alone, and add the column to --controls."
+        )
     for term in model.treat:
         if set(term) <= set(union(model.controls)):
             raise InputError(
@@ -100,6 +102,7 @@ def _joined(linear: Fit, answer: Fit, steps: CrossFit, seconds: float) -> Fit:
         answer,
         **{name: getattr(linear, name) for name in (*_OF_THE_LINEAR_FIT, *_OF_THE_DATA)},
         r2=None,
+        within_r2=None,
         dml=replace(steps, steps=own),
         timings={**linear.timings, "trees": seconds},
         warnings=(*answer.warnings, *_cautions(linear, own)),
@@ -108,18 +111,11 @@ def _joined(linear: Fit, answer: Fit, steps: CrossFit, seconds: float) -> Fit:
 
 def _cautions(linear: Fit, steps: Mapping[str, FirstStep]) -> Iterator[Caution]:
     for term in linear.fwl:
-        if steps[term].r2 > MOST_R2:
+        if 1 - steps[term].r2 < LEAST_LEFT * (1 - steps[term].linear_r2):
             yield Caution(
                 "predictable_treatment",
                 f"The controls predict {steps[term].r2:.1%} of the variance of '{term}'. What is left may be the "
                 "trees' own error, and then the estimate means nothing.",
-            )
-    for name, use in linear.controls.items():
-        if use.levels and linear.n < LEAST_ROWS_PER_LEVEL * use.levels:
-            yield Caution(
-                "small_levels",
-                f"'{name}' has {linear.n / use.levels:.1f} rows a level. Its dummies then hide part of the other "
-                "controls' curves from the trees, so some confounding can remain.",
             )
 
 

@@ -24,7 +24,8 @@ def cross_fit(linear: Fitted) -> tuple[Sample, CrossFit]:
     model, sample, names = linear.model, linear.sample, (*linear.outcomes, *linear.terms)
     places, seed = _gathered(sample, lambda batch: batch.rows), model.seed or 0
     blocks = linear.map(_values, [linear.columns(names)], "trees")
-    targets = dict(zip(names, np.hstack([block for batch in blocks for block in batch]), strict=True))
+    values = np.hstack([block for batch in blocks for block in batch])
+    targets = dict(zip(names, values, strict=True))
     weights = (
         _gathered(sample, partial(_column, model.weights)).astype(float) if model.weights else np.ones(sample.rows)
     )
@@ -40,13 +41,32 @@ def cross_fit(linear: Fitted) -> tuple[Sample, CrossFit]:
         Solved(on_controls, having({**targets, WEIGHT: np.where(fold, HELD_OUT, 1) * weights}, names)).predictor()
         for fold in folds
     ]
-    fitter, steps = CrossFitter(*_features(model, sample), weights, folds, sample.memory.threads), {}
-    for place, (name, target) in enumerate(targets.items()):
-        starts = (_gathered(sample, partial(_predicted, line, place)) for line in lines)
-        by_line, targets[name], trees = fitter.residuals(target, starts)
-        total = fitter.squares(target - np.average(target, weights=weights))
-        steps[name] = FirstStep(1 - fitter.squares(targets[name]) / total, 1 - fitter.squares(by_line) / total, trees)
-    return having({**targets, WEIGHT: weights}, tuple(linear.outcomes)), CrossFit(len(folds), seed, steps)
+    absorbed = [_gathered(sample, partial(_codes, factor)) for factor in model.absorb]
+    fitter = CrossFitter(*_features(model, sample), absorbed, weights, folds, sample.memory.threads)
+    first = len(linear.outcomes)  # The terms follow the outcomes.
+    by_line, left, trees = np.zeros_like(values), np.zeros_like(values), [0] * len(names)
+
+    def learn(place: int, taken: Floats) -> None:
+        """The trees learn a column less `taken` times the terms, whose own residuals are then put back."""
+        mix = np.concatenate([np.arange(first) == place, (np.arange(first, len(names)) == place) - taken])
+        starts = (_gathered(sample, partial(_predicted, line, mix)) for line in lines)
+        own_line, own, trees[place] = fitter.residuals(mix @ values, starts)
+        by_line[place], left[place] = own_line + taken @ by_line[first:], own + taken @ left[first:]
+
+    for place in range(first, len(names)):
+        learn(place, np.zeros(len(linear.terms)))
+    # The noise in the terms' trees would pull the estimate towards zero, in proportion to the effect, unless the
+    # outcome's prediction shared it. So a first estimate of the effect is taken out of the outcome, and put back.
+    crossed = (left[first:] * weights) @ np.hstack([columns for _, columns in linear.residuals()]).T
+    for place in range(first):
+        learn(place, np.linalg.solve(crossed[:, first:], crossed[:, place]))
+    steps = {}
+    for place, name in enumerate(names):
+        total = fitter.squares(values[place] - np.average(values[place], weights=weights))
+        r2, linear_r2 = (1 - fitter.squares(each[place]) / total for each in (left, by_line))
+        steps[name] = FirstStep(r2, linear_r2, trees[place])
+    residuals = having({**dict(zip(names, left, strict=True)), WEIGHT: weights}, tuple(linear.outcomes))
+    return residuals, CrossFit(len(folds), seed, steps)
 
 
 def _features(model: Model, sample: Sample) -> tuple[Features, list[int]]:
@@ -81,8 +101,8 @@ def _codes(factor: Term, batch: Batch) -> Ints:
     return batch.codes[factor]
 
 
-def _predicted(line: Predictor, place: int, batch: Batch) -> Floats:
-    values: Floats = line(batch)[place].copy()
+def _predicted(line: Predictor, mix: Floats, batch: Batch) -> Floats:
+    values: Floats = mix @ line(batch)
     return values
 
 

@@ -34,7 +34,8 @@ def double_ml(frame, model):
             self.trees = trees
 
         def fit(self, x, y):
-            options = {"num_leaves": 6, "learning_rate": 0.2, "linear_tree": True, "linear_lambda": 1, "verbose": -1}
+            options = {"num_leaves": 4, "min_child_samples": 40, "learning_rate": 0.4, "verbose": -1}
+            options |= {"linear_tree": True, "linear_lambda": 0.1}
             self.line_ = LinearRegression().fit(x, y)
             self.rest_ = LGBMRegressor(n_estimators=self.trees, **options).fit(x, y - self.line_.predict(x))
             return self
@@ -43,7 +44,7 @@ def double_ml(frame, model):
             return self.line_.predict(x) + self.rest_.predict(x)
 
     data = DoubleMLData.from_arrays(*(frame[model[role]].to_numpy() for role in ("numbers", "y", "treat")))
-    return DoubleMLPLR(data, LineThenTrees(200), LineThenTrees(140), n_folds=5).fit().coef
+    return DoubleMLPLR(data, LineThenTrees(180), LineThenTrees(160), n_folds=5).fit().coef
 
 
 def dense_recipe(frame, model):
