@@ -104,6 +104,9 @@ class Levels:
     def positions(self) -> tuple[Ints, ...]:
         return np.unravel_index(self.keys, [len(values) for values in self.values])
 
+    def name(self, code: int) -> str:
+        return ":".join(map(label, self.value(code)))
+
     def value(self, code: int) -> tuple[Value, ...]:
         positions = np.unravel_index(self.keys[code], [len(values) for values in self.values])
         return tuple(values[int(position)] for values, position in zip(self.values, positions, strict=True))

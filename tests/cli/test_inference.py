@@ -128,6 +128,12 @@ def test_explain_writes_a_file_that_starts_as_fit_does(fwl, data, tmp_path):
     assert (tmp_path / "out.csv").read_text().startswith(f"{header},noise,")
 
 
+def test_lags_that_cover_the_periods_are_warned_of(fwl, data):
+    command = ("fit", data, *MODEL, "--se", "dk", "--time", "t", "--lags")
+    assert "half of the 25 periods" in (said := fwl(*command, 13).err) and "about --lags 2," in said
+    assert fwl(*command, 2).err == fwl(*command, 12).err == ""
+
+
 def test_keys_appear_only_with_their_option(fwl, data):
     fit = fwl("fit", data, *MODEL, "--test", "x", "--format", "json").fit
     assert not {"bootstrap", "overid", "p_adjusted"} & {*fit, *fit["estimate"]["x"]} and "se" not in fit["tests"]["x"]

@@ -128,11 +128,11 @@ class _Explainer:
 
 
 def _with_influence(found: Explanation, rows: RowFindings, refits: Refits, term: str) -> Explanation:
-    carriers = rows.carriers[refits.fit.outcome, term]
-    found = replace(found, influential_rows=carriers.influential(refits), influence_exact=rows.exact)
+    own = rows.by_term[refits.fit.outcome, term]
+    found = replace(found, influential_rows=own.influential(refits), influence_exact=rows.exact)
     if rows.unsearched:
         return _undefined(found, rows.unsearched, "flips")
-    return replace(found, flips=carriers.flips(refits, rows.effort))
+    return replace(found, flips=own.flips(refits, rows.effort))
 
 
 def _undefined(found: Explanation, reason: str, *parts: str) -> Explanation:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fwl_cli.analyses.explain.passes import Pulls
-from fwl_cli.analyses.explain.ranking import Histogram, Largest
+from fwl_cli.analyses.explain.ranking import Largest
 from fwl_cli.batch import Floats, Ints
 
 
@@ -35,22 +35,6 @@ class Queue:
     pulls: Floats
     shares: Floats
     squares: Floats  # of the residuals
-
-
-class ScoreHistogram:
-    """The first pass: about how large a score must be, so that the second returns few rows."""
-
-    def __init__(self, aim: Aim) -> None:
-        self.aim, self.histogram = aim, Histogram()
-
-    def blank(self) -> "ScoreHistogram":
-        return ScoreHistogram(self.aim)
-
-    def add(self, rows: Pulls) -> None:
-        self.histogram.add(self.aim.scores(rows), rows.copies)
-
-    def merge(self, other: "ScoreHistogram") -> None:
-        self.histogram.merge(other.histogram)
 
 
 class Candidates:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fwl_cli.analyses.explain.ranking import rounded
-from fwl_cli.batch import Floats, Ints, Levels, label
+from fwl_cli.batch import Floats, Ints, Levels
 from fwl_cli.errors import FwlError
 from fwl_cli.records.explanation import InfluentialCluster
 from fwl_cli.records.request import term_name
@@ -32,8 +32,6 @@ def influential_clusters(fitted: Fitted) -> dict[tuple[str, str], ByWay] | str:
 def _largest(codes: Ints, changes: Floats, levels: Levels) -> tuple[InfluentialCluster, ...]:
     sizes = rounded(np.where(np.isnan(changes), np.inf, np.abs(changes)))
     return tuple(
-        InfluentialCluster(
-            ":".join(map(label, levels.value(codes[i]))), None if np.isnan(changes[i]) else float(changes[i])
-        )
+        InfluentialCluster(levels.name(codes[i]), None if np.isnan(changes[i]) else float(changes[i]))
         for i in np.argsort(-sizes, kind="stable")[:CLUSTERS_KEPT].tolist()
     )

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fwl_cli.analyses.explain.passes import Pulls
-from fwl_cli.analyses.explain.ranking import Histogram
-from fwl_cli.batch import Floats, Levels, factor_of, label
+from fwl_cli.batch import Floats, Levels, factor_of
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.explanation import LevelShare
 from fwl_cli.records.request import Term, term_name
@@ -19,20 +18,9 @@ LEVELS_KEPT = 5
 SLICES = 2**14  # of one bin of a histogram: the values in a slice agree to six digits
 
 
-class ShareHistogram:
-    """The first pass: about how large a share must be to be among the largest."""
-
-    def __init__(self, term: int) -> None:
-        self.term, self.histogram = term, Histogram()
-
-    def blank(self) -> "ShareHistogram":
-        return ShareHistogram(self.term)
-
-    def add(self, rows: Pulls) -> None:
-        self.histogram.add(rows.shares[self.term], rows.copies)
-
-    def merge(self, other: "ShareHistogram") -> None:
-        self.histogram.merge(other.histogram)
+def shares_of(term: int, rows: Pulls) -> Floats:
+    shares: Floats = rows.shares[term]
+    return shares
 
 
 class TopShare:
@@ -92,7 +80,7 @@ def _largest(shares: Floats, weights: Floats, levels: Levels) -> tuple[LevelShar
     codes = np.flatnonzero(shares >= np.partition(shares, -kept)[-kept])
     total = weights.sum()
     return tuple(
-        LevelShare(":".join(map(label, levels.value(code))), float(shares[code]), float(weights[code] / total))
+        LevelShare(levels.name(code), float(shares[code]), float(weights[code] / total))
         for code in codes[np.argsort(-shares[codes], kind="stable")[:kept]].tolist()
     )
 

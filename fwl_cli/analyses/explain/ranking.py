@@ -1,9 +1,10 @@
 """Find the largest values among any number of rows, in bounded memory. Both summaries merge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fwl_cli.analyses.explain.passes import Pulls
 from fwl_cli.batch import Floats, Ints
 
 # Positive floats sort as their bits do, so the leading bits number 64 bins in each octave from 2⁻⁶⁰ to 2⁴.
@@ -13,15 +14,21 @@ _BINS = 64 * 64
 
 
 class Histogram:
-    """Counts on a logarithmic scale, of values that are at most about 1. The first bin holds negative ones too."""
+    """Counts on a logarithmic scale, of values that are at most about 1. The first bin holds negative ones too.
 
-    def __init__(self) -> None:
-        self.counts = np.zeros(_BINS)
+    From it, a first pass learns about how large a value must be, so that the second keeps few rows.
+    """
 
-    def add(self, values: Floats, copies: Floats | None) -> None:
-        bins = values.view(np.int64) >> _SHIFT
+    def __init__(self, values: Callable[[Pulls], Floats]) -> None:
+        self.values, self.counts = values, np.zeros(_BINS)
+
+    def blank(self) -> "Histogram":
+        return Histogram(self.values)
+
+    def add(self, rows: Pulls) -> None:
+        bins = self.values(rows).view(np.int64) >> _SHIFT
         bins -= _FIRST
-        self.counts += np.bincount(np.clip(bins, 0, _BINS - 1, out=bins), copies, _BINS)
+        self.counts += np.bincount(np.clip(bins, 0, _BINS - 1, out=bins), rows.copies, _BINS)
 
     def merge(self, other: "Histogram") -> None:
         self.counts += other.counts

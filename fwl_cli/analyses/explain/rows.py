@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from fwl_cli.analyses.explain.candidates import Aim, Candidates, ScoreHistogram
-from fwl_cli.analyses.explain.concentration import LevelShares, ShareHistogram, TopShare, categories_of
+from fwl_cli.analyses.explain.candidates import Aim, Candidates
+from fwl_cli.analyses.explain.concentration import LevelShares, TopShare, categories_of, shares_of
 from fwl_cli.analyses.explain.influence import Influence
 from fwl_cli.analyses.explain.passes import fill
+from fwl_cli.analyses.explain.ranking import Histogram
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.removal import QUICK, THOROUGH, Effort, Goal, Search
 from fwl_cli.records.explanation import Concentration, Flips, InfluentialRow, LevelShare, Removal
@@ -20,7 +21,7 @@ MOST_SEARCHED_TERMS = 30
 THOROUGH_CELLS = 2e6  # rows × columns × terms, up to which refits are cheap
 
 
-class Carriers:
+class TermRows:
     """The rows that carry one coefficient. The passes find them, and refits settle the rest."""
 
     def __init__(self, fitted: Fitted, fit: Fit, term: str, *, searched: bool) -> None:
@@ -32,13 +33,14 @@ class Carriers:
         self.influence = Influence(*place)
         # A coefficient that is zero but for rounding has no sign to reverse.
         open_goals = [goal for goal in self.goals if searched and abs(goal.distance) > 1e-13 * self.unit]
-        self.scores = {goal: ScoreHistogram(Aim(*place, goal.distance / self.unit)) for goal in open_goals}
+        self.aims = {goal: Aim(*place, goal.distance / self.unit) for goal in open_goals}
+        self.scores = {goal: Histogram(aim.scores) for goal, aim in self.aims.items()}
         self.candidates: dict[Goal, Candidates] = {}
 
     def second_pass(self) -> list[Influence | Candidates]:
         """Its collectors, once the first pass has filled `scores`."""
         for goal, scores in self.scores.items():
-            self.candidates[goal] = Candidates(scores.aim, self.limit, scores.histogram.bracket(self.limit)[0])
+            self.candidates[goal] = Candidates(self.aims[goal], self.limit, scores.bracket(self.limit)[0])
         return [self.influence, *self.candidates.values()]
 
     def influential(self, refits: Refits) -> tuple[InfluentialRow, ...]:
@@ -69,14 +71,14 @@ class RowFindings:
         terms = fitted.terms
         self.effort = THOROUGH if fitted.sample.rows * fitted.width * len(terms) <= THOROUGH_CELLS else QUICK
         self.unsearched = _why_unsearched(fitted.model, len(terms))
-        self.carriers = {
-            (fit.outcome, term): Carriers(fitted, fit, term, searched=not self.unsearched)
+        self.by_term = {
+            (fit.outcome, term): TermRows(fitted, fit, term, searched=not self.unsearched)
             for fit in fits
             for term in terms
             if fitted.full.rss[fitted.outcomes.index(fit.outcome)]
         }
         tops, levels = self._first_pass(fitted)
-        second = [collector for each in self.carriers.values() for collector in each.second_pass()]
+        second = [collector for each in self.by_term.values() for collector in each.second_pass()]
         fill(fitted, [*tops, *second], "influence", with_leverage=True)
         self.exact = fitted.has_exact_leverage
         self.concentration = {
@@ -87,12 +89,12 @@ class RowFindings:
     def _first_pass(self, fitted: Fitted) -> tuple[list[TopShare], list[dict[str, tuple[LevelShare, ...]]]]:
         """For each term, the collector of its top 1% of rows, and its largest levels."""
         terms = range(len(fitted.terms))
-        shares = [ShareHistogram(term) for term in terms]
-        scores = [found for each in self.carriers.values() for found in each.scores.values()]
+        shares = [Histogram(partial(shares_of, term)) for term in terms]
+        scores = [found for each in self.by_term.values() for found in each.scores.values()]
         levels = LevelShares(categories_of(fitted))
         fill(fitted, [*shares, *scores, levels], "ranking rows")
         count = -(-fitted.sample.n // 100)
-        tops = [TopShare(found.term, count, found.histogram.bracket(count)) for found in shares]
+        tops = [TopShare(term, count, shares[term].bracket(count)) for term in terms]
         return tops, [levels.largest(term, fitted.sample.factors) for term in terms]
 
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.analyses.plot.lottery import SAMPLING, uniform
 from fwl_cli.analyses.plot.planes import Planes
+from fwl_cli.analyses.plot.random_numbers import SAMPLING, uniform
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.regression.fitted import Columns, Fitted, Rows
 

@@ -9,7 +9,7 @@ from fwl_cli.analyses.plot.levels import Treatment
 from fwl_cli.analyses.plot.planes import planes_of
 from fwl_cli.analyses.plot.preview import take_preview
 from fwl_cli.analyses.plot.scales import Column, minorities_of, padded
-from fwl_cli.analyses.plot.tally import Tally, Window, take_tallies
+from fwl_cli.analyses.plot.windows import Window, WindowSums, sum_windows
 from fwl_cli.batch import Floats
 from fwl_cli.records.picture import Axis, BinMeans, Density, Pair, Points, Relation, Scatter, Slope
 from fwl_cli.records.result import Estimate, Fit
@@ -55,7 +55,7 @@ class _Scatters:
             for plane, untouched in enumerate(self.preview.untouched)
         ] * 2  # A subject's two planes share them.
         self.windows = [self._window(plane) for plane in range(2 * len(pairs))]
-        self.tallies = take_tallies(fitted, self.planes, columns[:2], self.windows)
+        self.totals = sum_windows(fitted, self.planes, columns[:2], self.windows)
 
     def _window(self, plane: int) -> Window:
         preview, marking = self.preview, self.marking
@@ -71,13 +71,13 @@ class _Scatters:
         return Window(x.axis(across, jitter[0]), y.axis(up, jitter[1]), pivot, jitter, cells)
 
     def scatter(self, plane: int, estimate: Estimate | None) -> Scatter:
-        window, tally = self.windows[plane], self.tallies[plane]
+        window, found = self.windows[plane], self.totals[plane]
         if self.marking.bins:
-            return _binned(window, tally, estimate)
-        marks = Density(tally.sums / tally.sums.max()) if window.cells else self._points(plane)
+            return _binned(window, found, estimate)
+        marks = Density(found.sums / found.sums.max()) if window.cells else self._points(plane)
         slope = _slope(estimate, window.pivot, window.x) if estimate else None
-        variation = _share(*tally.squares)
-        return Scatter(window.x, window.y, marks, slope, round(tally.outside), variation, any(window.jitter))
+        variation = _share(*found.squares)
+        return Scatter(window.x, window.y, marks, slope, round(found.outside), variation, any(window.jitter))
 
     def _points(self, plane: int) -> Points:
         window, preview, most = self.windows[plane], self.preview, self.marking.most_points
@@ -87,9 +87,9 @@ class _Scatters:
         return Points(x, y, weights, most if self.rows > most else None)
 
 
-def _binned(window: Window, tally: Tally, estimate: Estimate | None) -> Scatter:
+def _binned(window: Window, found: WindowSums, estimate: Estimate | None) -> Scatter:
     """The axes close in on the means, which vary far less than the rows. A mean beyond the rows' window is left out."""
-    weights, *sums = tally.sums[:, tally.sums[0] > 0]
+    weights, *sums = found.sums[:, found.sums[0] > 0]
     x, y = sums / weights
     shown = window.holds(x, y)
     shown |= np.count_nonzero(shown) < 2

@@ -79,6 +79,7 @@ def write_residuals(request: Request, wanted: Wanted, progress: Progress | None)
         fits, predicted = _fit(run, wanted), predicted_columns(model) if wanted.fitted else []
         linear, derived_names = fits.linear, [each.name for each in derived]
         residuals = [n + SUFFIX for n in (*linear.outcomes, *linear.terms, *linear.instruments)] if linear else []
+        _require_room(run, len(residuals))
         names = _names(run, wanted, derived_names, [*residuals, *(each.name for each in predicted)])
         cells = Cells(run.table, range(0 if wanted.only else len(header)), Threads(run.memory.threads))
         following = FollowUp(request, model, run.table, format, [*cells.names, *derived_names])
@@ -127,6 +128,13 @@ def _fit(run: Run, wanted: Wanted) -> _Fits:
         fits.linear = fitted if is_linear else None
         del outcome, fitted  # before the next one's working columns are made
     return fits
+
+
+def _require_room(run: Run, columns: int) -> None:
+    """A treatment of many levels makes a column of each, for every batch that waits to be written."""
+    held = 8 * columns * min(max(run.dataset.sizes) * (2 * run.memory.threads + 6), 2 * run.dataset.size)
+    if held > WRITER_BYTES:
+        run.memory.require(run.memory.free - run.pool.stream.room + held, f"Writing {columns:,} columns of residuals")
 
 
 def _notes(pool: Pool, fitted: Fitted, wanted: Wanted) -> Iterator[str]:

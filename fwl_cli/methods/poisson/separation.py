@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Mask, Sample, factor_of, label
+from fwl_cli.batch import Batch, Floats, Mask, Sample, factor_of
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.methods.poisson.counts import Counts, Margins, margins_of
 from fwl_cli.methods.poisson.newton import WEIGHT, Index, index_of, steps_model, with_columns
@@ -94,7 +94,7 @@ def _treatment_separates(counts: Counts, model: Model, sample: Sample, combinati
     fact, remedy = f"it marks out {rows:,} row{'s' * (rows > 1)} in which '{counts.outcome}' is always zero", ""
     if factor_of(term := culprits[0], sample.categories) == term:
         empty = np.flatnonzero(margins_of(counts, sample, [term]).rates[term] == 0).tolist()
-        if names := [":".join(map(label, sample.factors[term].value(code))) for code in empty[:8]]:
+        if names := [sample.factors[term].name(code) for code in empty[:8]]:
             fact = f"'{counts.outcome}' is always zero at its level{'s' * (len(names) > 1)} {', '.join(names)}"
             remedy = "Leave those rows out with --where, or join levels with --derive. "
     return NotEstimableError(

@@ -22,6 +22,16 @@ def sample_cautions(model: Model, sample: Sample, carriers: Collection[Carriers]
                 f"{len(sample.factors[cluster]):,} clusters of '{term_name(cluster)}'. With so few, the SE tends to be "
                 "too small" + (", which the degrees of freedom allow for." if model.df == "effective" else "."),
             )
+    if model.se == "dk":
+        periods = sample.factors[model.periods]
+        times = periods.values[-1].numbers()[periods.positions[-1]]
+        # The scores sum to zero, so this variance falls to zero as the lags come to cover all the periods.
+        if 2 * (model.lags or 0) > (span := int(times.max() - times.min()) + 1):
+            yield Caution(
+                "long_lags",
+                f"--lags {model.lags} covers over half of the {span:,} periods, so the Driscoll–Kraay SE is far too "
+                f"small. Use about --lags {int(span**0.25)}, or --cluster.",
+            )
     for factor, count in sample.emptied.items():
         yield Caution(
             "missing_levels",

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.analyses.plot.lottery import JITTER_X, JITTER_Y, uniform
 from fwl_cli.analyses.plot.planes import Planes
+from fwl_cli.analyses.plot.random_numbers import JITTER_X, JITTER_Y, uniform
 from fwl_cli.analyses.plot.scales import inside
 from fwl_cli.batch import Floats, Ints, Mask
 from fwl_cli.records.picture import Axis, Pair
@@ -35,35 +35,37 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Tally:
+class WindowSums:
     outside: float  # rows
     squares: Floats  # (2,) along x about the pivot: outside the window, and in all
     sums: Floats  # the weights of cells (y, x); or the weights, x sums and y sums of bins (3, bins); or empty
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.outside + other.outside, self.squares + other.squares, self.sums + other.sums)
+    def __add__(self, other: "WindowSums") -> "WindowSums":
+        return WindowSums(self.outside + other.outside, self.squares + other.squares, self.sums + other.sums)
 
 
-def take_tallies(fitted: Fitted, planes: Planes, columns: Sequence[Columns], windows: Sequence[Window]) -> list[Tally]:
-    count = partial(_tally_blocks, planes, windows, bool(fitted.model.freq_weights))
+def sum_windows(
+    fitted: Fitted, planes: Planes, columns: Sequence[Columns], windows: Sequence[Window]
+) -> list[WindowSums]:
+    count = partial(_sum_blocks, planes, windows, bool(fitted.model.freq_weights))
     return _total(fitted.map(count, columns, "drawing"))
 
 
-def _tally_blocks(planes: Planes, windows: Sequence[Window], repeated: bool, blocks: Iterable[Rows]) -> list[Tally]:
+def _sum_blocks(planes: Planes, windows: Sequence[Window], repeated: bool, blocks: Iterable[Rows]) -> list[WindowSums]:
     return _total(
-        [_tally(window, values, repeated, block) for window, values in zip(windows, planes(block), strict=True)]
+        [_sum_block(window, values, repeated, block) for window, values in zip(windows, planes(block), strict=True)]
         for block in blocks
     )
 
 
-def _total(parts: Iterable[list[Tally]]) -> list[Tally]:
-    total: list[Tally] = []
+def _total(parts: Iterable[list[WindowSums]]) -> list[WindowSums]:
+    total: list[WindowSums] = []
     for part in filter(None, parts):
         total = [a + b for a, b in zip(total, part, strict=True)] if total else part
     return total
 
 
-def _tally(window: Window, values: Floats, repeated: bool, block: Rows) -> Tally:
+def _sum_block(window: Window, values: Floats, repeated: bool, block: Rows) -> WindowSums:
     outside = np.flatnonzero(~window.holds(values[0], values[1]))
     squares = block.weighted(np.square(values[0] - window.pivot[0]))
     sums = np.empty(0)
@@ -72,7 +74,7 @@ def _tally(window: Window, values: Floats, repeated: bool, block: Rows) -> Tally
     elif window.cells:
         sums = _cell_sums(window, window.cells, values, outside, block)
     rows = block.weights[outside].sum() if repeated and block.weights is not None else len(outside)
-    return Tally(rows, np.array([squares[outside].sum(), squares.sum()]), sums)
+    return WindowSums(rows, np.array([squares[outside].sum(), squares.sum()]), sums)
 
 
 def _bin_sums(edges: Floats, values: Floats, block: Rows) -> Floats:
