@@ -9,6 +9,7 @@ import numpy as np
 from fwl_cli.batch import Floats, Ints
 
 SPARSE_WIDTH = 16  # from this many values a row, a product with sparse dummies is quicker than a sum for each
+CACHED_ROWS = 2**13  # whose levels stay in the cache from one column to the next
 
 
 class LevelSums:
@@ -20,40 +21,46 @@ class LevelSums:
 
     def __init__(self, codes: Ints, size: int, values: Floats) -> None:
         """`values` is (r, rows), and may be overwritten afterwards."""
-        self.size, self.width = size, len(values)
+        self.size, self.width, self._cleared = size, len(values), 0
         self._table: Floats | None = None
         low, stop = span_of(codes, size)
         self._held = min(stop - low, len(codes))
         self._pieces: list[tuple[Ints | slice, Floats]] = [
             (slice(low, stop), _summed(codes - low if low else codes, stop - low, values))
             if stop - low <= len(codes)
-            else (codes, values.copy())
+            else (codes, values.copy("K"))
         ]
 
     @property
     def table(self) -> Floats:
         """(levels, r)."""
-        if self._table is None:
-            self._table = np.empty((self.size, self.width))
-            self._table.fill(0)  # Adding to the untouched pages of np.zeros would fault twice for each.
-        for levels, values in self._pieces:
-            if isinstance(levels, slice):
-                self._table[levels] += values
-            else:
-                for column, row in zip(self._table.T, values, strict=True):
-                    np.add.at(column, levels, row)
-        self._pieces = []
-        return self._table
+        self.settle()
+        return self._up_to(self.size)
 
     def __iadd__(self, other: "LevelSums") -> Self:
-        self._pieces += other._pieces if other._table is None else [(slice(other.size), other.table)]
+        self._pieces += other._pieces if other._table is None else [(slice(0, other.size), other.table)]
         self._held += other._held
         if self._table is not None or self._held >= self.size:
             self.settle()
         return self
 
     def settle(self) -> None:
-        self._table = self.table
+        """Add the pieces to the table."""
+        for levels, values in self._pieces:
+            if isinstance(levels, slice):
+                self._up_to(levels.stop)[levels] += values
+                continue
+            for start in range(0, len(levels), CACHED_ROWS):
+                for column, row in zip(self._up_to(self.size).T, values[:, start : start + CACHED_ROWS], strict=True):
+                    np.add.at(column, levels[start : start + CACHED_ROWS], row)
+        self._pieces = []
+
+    def _up_to(self, stop: int) -> Floats:
+        # Levels are cleared as they are reached. Adding to the untouched pages of np.zeros would fault twice for each.
+        self._table = np.empty((self.size, self.width)) if self._table is None else self._table
+        if stop > self._cleared:
+            self._table[self._cleared : stop], self._cleared = 0, stop
+        return self._table
 
 
 def span_of(codes: Ints, size: int) -> tuple[int, int]:
@@ -63,10 +70,17 @@ def span_of(codes: Ints, size: int) -> tuple[int, int]:
     return int(codes.min()), int(codes.max()) + 1
 
 
-def _summed(codes: Ints, size: int, values: Floats) -> Floats:
-    # Both ways add in the same order. SciPy's lets other threads run, but is worth importing only for many values.
+def is_product(values: Floats) -> bool:
+    """Whether `values` (r, rows) are summed by SciPy, which reads them row by row and lets other threads run.
+
+    It is worth importing only for many values. NumPy adds in the same order, so no result depends on this.
+    """
     wide = len(values) >= SPARSE_WIDTH and values.flags.f_contiguous
-    if len(codes) > 1 and (wide or (len(values) > 2 and values.size > 2**15 and "scipy.sparse" in sys.modules)):
+    return values.shape[1] > 1 and (wide or (len(values) > 2 and values.size > 2**15 and "scipy.sparse" in sys.modules))
+
+
+def _summed(codes: Ints, size: int, values: Floats) -> Floats:
+    if is_product(values):
         from scipy.sparse import csc_array
 
         ones, steps = _one_a_row(len(codes))

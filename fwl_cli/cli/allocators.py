@@ -20,5 +20,5 @@ def share_allocators() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)  # NumPy allocates under the interpreter's lock, so its threads never contend for it.
         # A batch's temporary arrays are then reused, and not mapped and cleared again for the next batch.
-        mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+        mallopt(_M_MMAP_THRESHOLD, 24 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)

@@ -85,7 +85,11 @@ class Encoder:
             codes[unknown] = self._table.find(new)
             self._runs.append(column[unknown[firsts]])
             # Polars gathers ten times as fast from one run. The bound keeps the copying in step with the rows.
-            while len(self._runs) > 1 and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), 16 * len(column)):
+            while (
+                self._hashed
+                and self._runs[1:]
+                and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), 16 * len(column))
+            ):
                 self._runs[-2:] = [pl.concat(self._runs[-2:], rechunk=True)]
         if self._hashed and not pl.concat(self._runs, rechunk=False)[codes.view(np.uint32)].equals(column):
             return None

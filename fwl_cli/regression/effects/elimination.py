@@ -127,7 +127,10 @@ class Elimination:
 
 def components(matrix: Matrix) -> int:
     """The connected components of two factors' levels, where a row of data links its two levels."""
-    if isinstance(matrix, np.ndarray) and matrix[:1000].all(axis=1).any():
+    if (
+        isinstance(matrix, np.ndarray)
+        and ((some := matrix[:: 1 + len(matrix) // 2000]).T @ some[:, :8]).all(axis=0).any()
+    ):
         return 1
     from scipy.sparse import coo_array, csr_array
     from scipy.sparse.csgraph import connected_components

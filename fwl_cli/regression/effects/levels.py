@@ -98,7 +98,8 @@ def _connected_sets(effects: Effects, factors: Sequence[Term]) -> dict[Term, Int
     if not others or any(effects.components(*pair) == 1 for pair in stored):
         return {factor: np.zeros(len(effects.weights[factor]), int) for factor in factors}
     pairs = [linked_sets(effects, *pair) for pair in stored]
-    levels = sets = np.arange(len(effects.weights[first]))
+    levels = np.arange(len(effects.weights[first]))
+    sets: Ints = levels
     firsts = [np.unique(pair[first], return_index=True)[1] for pair in pairs]  # one level for each of the pair's sets
     for pair, leaders in zip(pairs, firsts, strict=True):
         sets = _joined(sets, levels, leaders[pair[first]])
