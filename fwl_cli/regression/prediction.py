@@ -12,8 +12,8 @@ from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design.blocks import Formula, Frame, Part
+from fwl_cli.regression.effects.connections import linked_sets
 from fwl_cli.regression.effects.elimination import Effects
-from fwl_cli.regression.effects.levels import linked_sets
 from fwl_cli.regression.equations import Equations
 from fwl_cli.regression.fwl import frisch_waugh_lovell
 from fwl_cli.regression.partial.cholesky import inverse
@@ -95,7 +95,7 @@ def _null_effects(effects: Effects, frame: Frame) -> list[Mapping[Term, Floats |
     plain, null = [f for f in effects.weights if f not in frame.slopes], list[Mapping[Term, Floats | Ints]]()
     for first, second in combinations(plain, 2):
         if effects.components(first, second) > 1:
-            sets = linked_sets(effects, first, second)
+            sets = dict(zip((first, second), linked_sets(effects.pairs[first, second]), strict=True))
             null.append({first: sets[first], second: -sets[second]})
     if len(plain) > 2 or (len(plain) == 2 and frame.slopes):
         random = effects.null_directions()

@@ -12,7 +12,6 @@ from polars.testing import assert_frame_equal
 
 from fwl_cli.analyses.residualize.effects_table import effect_frames, effects_of
 from fwl_cli.analyses.residualize.residual_rows import Wanted, write_residuals
-from fwl_cli.regression.effects import levels
 from tests.cli.test_residualize import assert_same_figures, command_in
 from tests.data import test_terms
 from tests.frames import reading, request_for
@@ -97,7 +96,7 @@ MODELS = [
 def test_fitted_values_and_effects_are_those_of_dense_least_squares(
     tmp_path, monkeypatch, options, seed, batch, held, weights
 ):
-    monkeypatch.setattr(levels, "LINKS_AT_ONCE", 7)
+    monkeypatch.setattr("fwl_cli.regression.effects.connections.LINKS_AT_ONCE", 7)
     d, names = draw(seed), {role: options.get(role, "").split() for role in (*MODELS[3],)}
     d = {name: values[np.argsort(d["worker"])] for name, values in d.items()} if seed == 2 else d
     absorb, out, table = names["absorb"], tmp_path / "rows.parquet", tmp_path / "effects.parquet"

@@ -6,10 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from fwl_cli.batch import Floats, Ints
+from fwl_cli.batch import Floats
 from fwl_cli.records.request import Allowance, Term
 from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense
 from fwl_cli.regression.design.sums import crossed
+from fwl_cli.regression.effects.connections import linked_sets
 from fwl_cli.regression.effects.schur import Band, Reduced, product, scale_rows
 from fwl_cli.regression.effects.solver import Solver
 
@@ -20,7 +21,7 @@ class Effects:
         self.weights, self.pairs, self.memory = weights, pairs, memory
         self.system = Reduced(weights, pairs, memory.threads)
         self.solver = Solver(self.system, memory)
-        self.components = cache(lambda first, second: components(pairs[first, second]))
+        self.components = cache(lambda first, second: int(linked_sets(pairs[first, second])[1].max()) + 1)
 
     def among(self, factors: Sequence[Term]) -> "Effects":
         if set(factors) == set(self.weights):
@@ -123,29 +124,3 @@ class Elimination:
         list(system.each(substitute))
         tables = {factor: others[place] for factor, place in zip(system.others, system.places, strict=True)}
         return largest | tables
-
-
-def components(matrix: Matrix) -> int:
-    """The connected components of two factors' levels, where a row of data links its two levels."""
-    if (
-        isinstance(matrix, np.ndarray)
-        and ((some := matrix[:: 1 + len(matrix) // 2000]).T @ some[:, :8]).all(axis=0).any()
-    ):
-        return 1
-    from scipy.sparse import coo_array, csr_array
-    from scipy.sparse.csgraph import connected_components
-
-    def join(size: int, left: Ints, right: Ints) -> tuple[int, Ints]:
-        links = coo_array((np.ones(len(left), bool), (left, right)), shape=(size, size))
-        count, labels = connected_components(links, directed=False)
-        return int(count), labels
-
-    matrix = csr_array(matrix)
-    # Linking each row's first column with just one other usually joins everything, at a fraction of the cost.
-    starts, degrees = matrix.indptr[:-1], np.diff(matrix.indptr)
-    first = matrix.indices[starts]
-    count, labels = join(matrix.shape[1], first, matrix.indices[starts + np.arange(len(starts)) // 7 % degrees])
-    if count == 1:
-        return 1
-    left, right = np.repeat(labels[first], degrees), labels[matrix.indices]
-    return join(count, left[left != right], right[left != right])[0]

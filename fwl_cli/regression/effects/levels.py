@@ -10,11 +10,11 @@ from fwl_cli.batch import Floats, Ints, Mask
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block
+from fwl_cli.regression.effects.connections import joined, linked_sets
 from fwl_cli.regression.effects.elimination import Effects
 from fwl_cli.regression.equations import Equations
 
 NEGLIGIBLE = 1e-6  # of the random changes that leave every fitted value as it is
-LINKS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
@@ -97,35 +97,10 @@ def _connected_sets(effects: Effects, factors: Sequence[Term]) -> dict[Term, Int
     stored = [(first, other) if (first, other) in effects.pairs else (other, first) for other in others]
     if not others or any(effects.components(*pair) == 1 for pair in stored):
         return {factor: np.zeros(len(effects.weights[factor]), int) for factor in factors}
-    pairs = [linked_sets(effects, *pair) for pair in stored]
+    pairs = [dict(zip(pair, linked_sets(effects.pairs[pair]), strict=True)) for pair in stored]
     levels = np.arange(len(effects.weights[first]))
     sets: Ints = levels
     firsts = [np.unique(pair[first], return_index=True)[1] for pair in pairs]  # one level for each of the pair's sets
     for pair, leaders in zip(pairs, firsts, strict=True):
-        sets = _joined(sets, levels, leaders[pair[first]])
+        sets = joined(sets, levels, leaders[pair[first]])
     return {first: sets} | {f: sets[leaders[pair[f]]] for f, pair, leaders in zip(others, pairs, firsts, strict=True)}
-
-
-def linked_sets(effects: Effects, first: Term, second: Term) -> dict[Term, Ints]:
-    """The connected set of each level of two factors, of which `first` is the larger. The sets count from 0."""
-    from scipy.sparse import csr_array
-
-    pairs = csr_array(effects.pairs[first, second])
-    starts, sets = pairs.indptr, np.arange(pairs.shape[1])
-    leaders, step = pairs.indices[starts[:-1]], max(LINKS_AT_ONCE, len(sets))
-    for start in range(0, pairs.nnz, step):
-        entries = np.arange(start, min(start + step, pairs.nnz))
-        sets = _joined(sets, leaders[np.searchsorted(starts, entries, side="right") - 1], pairs.indices[entries])
-    return {first: sets[leaders], second: sets}
-
-
-def _joined(sets: Ints, left: Ints, right: Ints) -> Ints:
-    """Each level's set, once the levels `left` are linked to those `right`. Sets keep the order of their levels."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    left, right, size = sets[left], sets[right], int(sets.max()) + 1
-    new = left != right
-    links = coo_array((np.ones(np.count_nonzero(new), bool), (left[new], right[new])), shape=(size, size))
-    joined: Ints = connected_components(links, directed=False)[1][sets]
-    return joined

@@ -11,6 +11,7 @@ from pytest import approx
 from fwl_cli.analyses.explain import rows
 from fwl_cli.data.execution.stream import Threads
 from fwl_cli.regression.partial import leverage
+from tests import frames
 from tests.analyses.explain.brute import Brute, explain, only, simulated
 from tests.frames import fit
 
@@ -158,6 +159,8 @@ def test_the_passes_travel_to_workers_and_bring_back_little(monkeypatch):
     options = {"batch": 20_000, "held": False, "controls": "a", "absorb": "g h", "benchmark": "a"}
     monkeypatch.setattr(rows, "MOST_REMOVED", 500)
     local = only(data, **options)
+    # A file's part travels as its place in the file, and not with its rows as a frame's does.
+    monkeypatch.setattr(frames.Rows, "__reduce__", lambda part: (frames.kept, (frames.keep(part),)))
     monkeypatch.setattr(Threads, "map", remote)
     monkeypatch.setattr(Threads, "remote", True)
     assert only(data, **options) == local and local.flips.sign
