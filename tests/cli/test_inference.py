@@ -134,6 +134,21 @@ def test_lags_that_cover_the_periods_are_warned_of(fwl, data):
     assert fwl(*command, 2).err == fwl(*command, 12).err == ""
 
 
+def test_subsets_give_the_range_of_what_was_asked_for(fwl, data):
+    command = ("fit", data, *MODEL, *EVERYTHING, "--optional", "z1", "lat")
+    fits, text = fwl(*command, "--format", "json").json["fits"], " ".join(fwl(*command).out.split())
+    drawn, adjusted = (
+        [fit[part]["x"][p] for fit in fits] for part, p in (("bootstrap", "p"), ("estimate", "p_adjusted"))
+    )
+    for name, found in (("bootstrap", drawn), ("adjusted", adjusted)):
+        assert f"{name} p-value ranges from {min(found):.3f} to {max(found):.3f}." in text
+    assert f"left less right of x = a ranges from {min(fit['tests']['x = a']['coef'] for fit in fits):#.3g}" in text
+
+
+def test_our_own_signs_all_have_a_form_in_latex(fwl, data):
+    assert "U+" not in fwl("explain", data, *MODEL, *EVERYTHING, "--format", "latex").out
+
+
 def test_keys_appear_only_with_their_option(fwl, data):
     fit = fwl("fit", data, *MODEL, "--test", "x", "--format", "json").fit
     assert not {"bootstrap", "overid", "p_adjusted"} & {*fit, *fit["estimate"]["x"]} and "se" not in fit["tests"]["x"]

@@ -367,3 +367,12 @@ def test_the_input_is_never_written(fwl_command, data, tmp_path, ending):
     done = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "is the input" in done.stderr) == (2, True)
     assert (tmp_path / "in.csv").read_bytes() == data.read_bytes()
+
+
+def test_a_column_for_each_of_many_levels_counts_against_memory(fwl, tmp_path):
+    random, path, out = np.random.default_rng(0), tmp_path / "in.parquet", tmp_path / "out.parquet"
+    pl.DataFrame({"y": random.normal(size=150_000), "t": random.integers(0, 100, 150_000)}).write_parquet(path)
+    command = ["residualize", path, "--y", "y", "--treat", "t", "--categorical", "t", "-o", out]
+    refused = fwl(*command, "--memory", "450M")
+    assert refused.code == 2 and "Writing 100 columns" in refused.err and not out.exists()
+    assert fwl(*command, "--memory", refused.err.split("--memory ")[1].split(",")[0]).code == 0

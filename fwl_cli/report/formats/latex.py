@@ -7,7 +7,7 @@ from fwl_cli.report.formats import escape
 from fwl_cli.report.layout import Block, Grid, Line, Row
 
 _ROWS_A_PAGE = 40  # A tabular cannot break across pages.
-_SIZES = ((78, r"\footnotesize\setlength{\tabcolsep}{5pt}"), (66, r"\small\setlength{\tabcolsep}{5pt}"))
+_SIZES = ((90, "scriptsize", 3), (78, "footnotesize", 4), (66, "small", 5))  # characters, type, and gaps in points
 _FIGURE = re.compile(r"(?<![^ (])(<?-?\d+(?:\.\d+)?)(?:e([+-]\d+))?(\**)(?![^ )])")
 
 
@@ -41,7 +41,9 @@ def _size(grid: Grid) -> str:
     """Smaller type and gaps, where the usual ones would run past the margin of an article."""
     rows = [(row.label, *row.cells) for row in (*grid.header, *grid.body, *grid.footer) if row.cells]
     characters = sum(max(len(cell.strip()) for cell in column) + 2 for column in zip(*rows, strict=True))
-    return next((size for least, size in _SIZES if characters > least), "")
+    return next(
+        (rf"\{size}\setlength{{\tabcolsep}}{{{gap}pt}}" for least, size, gap in _SIZES if characters > least), ""
+    )
 
 
 def _row(row: Row, count: int) -> str:

@@ -252,6 +252,9 @@ def _cautions(result: Result) -> Iterator[str]:
         )
     if lone := dfs.count(None):
         yield f"No p-value for {counted(lone, 'estimate')} resting on one cluster or row: counted as not significant."
+    if result.model.adjust:
+        yield from _range("adjusted p-value", [each.p_adjusted for fit in fits for each in fit.estimate.values()])
+    yield from _range("bootstrap p-value", [each.p for fit in fits for each in (fit.bootstrap or {}).values()])
     strengths = [stage.f for fit in fits for stage in (fit.first_stage or {}).values()]
     yield from _range("first-stage F", strengths, statistic)
     yield from _range("p-value of overidentification", [fit.overid.p for fit in fits if fit.overid])
@@ -270,7 +273,7 @@ def test_ranges(fits: Sequence[Fit]) -> Iterator[str]:
 def _range(what: str, values: Sequence[float | None], show: Callable[[float], str] = p_value) -> Iterator[str]:
     if found := [value for value in values if value is not None]:
         low, high = show(min(found)), show(max(found))
-        others = f", and is undefined in {counted(len(values) - len(found), 'fit')}" * (found != values)
+        others = f", and is undefined in {counted(len(values) - len(found), 'case')}" * (found != values)
         yield f"The {what} {f'is {low}' if low == high else f'ranges from {low} to {high}'}{others}."
     elif values:
         yield f"The {what} is undefined."

@@ -13,7 +13,7 @@ from fwl_cli.data.execution.stream import Threads
 from fwl_cli.regression.partial import leverage
 from tests import frames
 from tests.analyses.explain.brute import Brute, explain, only, simulated
-from tests.frames import fit
+from tests.frames import Rows, fit
 
 
 @pytest.mark.parametrize("column", ["x", "a"])
@@ -145,6 +145,19 @@ def test_units_change_nothing(scale):
     assert found.se_factors.noise == approx(plain.se_factors.noise)
 
 
+PARTS = {}
+
+
+def part_at(address):
+    return PARTS[address]
+
+
+def as_reference(part):
+    """A file's part travels as a path and an offset, and not as its rows."""
+    PARTS[id(part)] = part
+    return part_at, (id(part),)
+
+
 def test_the_passes_travel_to_workers_and_bring_back_little(monkeypatch):
     sent, returned = [], []
 
@@ -163,5 +176,6 @@ def test_the_passes_travel_to_workers_and_bring_back_little(monkeypatch):
     monkeypatch.setattr(frames.Rows, "__reduce__", lambda part: (frames.kept, (frames.keep(part),)))
     monkeypatch.setattr(Threads, "map", remote)
     monkeypatch.setattr(Threads, "remote", True)
+    monkeypatch.setattr(Rows, "__reduce__", as_reference, raising=False)
     assert only(data, **options) == local and local.flips.sign
     assert max(sent + returned) < 8 * 20_000
