@@ -10,6 +10,7 @@ from fwl_cli.records.result import Estimate, Fit, Result
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+SINCE = "periods since treatment"  # what runs across an event study
 Pair = tuple[float, float]
 
 

@@ -149,6 +149,13 @@ def test_our_own_signs_all_have_a_form_in_latex(fwl, data):
     assert "U+" not in fwl("explain", data, *MODEL, *EVERYTHING, "--format", "latex").out
 
 
+def test_equal_clusters_are_not_blamed_for_the_conventional_df(fwl, tmp_path):
+    row = np.arange(60)
+    pl.DataFrame({"g": row // 20, "x": row % 2, "y": np.sin(row**2)}).write_csv(tmp_path / "equal.csv")
+    out = fwl("fit", tmp_path / "equal.csv", *MODEL[:4], "--cluster", "g", "--test", "x", "--brief").out
+    assert "test of x: F(1, 2) = " in out and "few" not in out
+
+
 def test_keys_appear_only_with_their_option(fwl, data):
     fit = fwl("fit", data, *MODEL, "--test", "x", "--format", "json").fit
     assert not {"bootstrap", "overid", "p_adjusted"} & {*fit, *fit["estimate"]["x"]} and "se" not in fit["tests"]["x"]

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fwl_cli.batch import factor_of, label
+from fwl_cli.records.picture import SINCE
 from fwl_cli.records.request import Term, Value, term_name
 from fwl_cli.records.result import Fit
 
 if TYPE_CHECKING:
     from fwl_cli.regression.fitted import Fitted
-
-SINCE = "periods since treatment"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 
-from fwl_cli.records.picture import BinMeans, Chart, Density, Points, Scatter, Slope
+from fwl_cli.records.picture import SINCE, BinMeans, Chart, Density, Points, Scatter, Slope
 from fwl_cli.report.formats.escape import plain
 from fwl_cli.report.plot.style import FAINT, LINE, MARKS, QUIET
 from fwl_cli.report.plot.ticks import shortened, ticks, ticks_across
@@ -90,6 +90,8 @@ def draw_chart(axes: Axes, chart: Chart, labels: Labels, inches: tuple[float, fl
     axes.plot(*(references, [0] * len(references))[::order], "o", color=MARKS, markerfacecolor="white", markersize=5)
     levels, values, room = chart.levels, chart.values, int(inches[0] * CHARACTERS_AN_INCH)
     if chart.upright:
+        if chart.across == SINCE and levels.low < -0.5:
+            axes.axvline(-0.5, color=FAINT, linewidth=0.8, zorder=0)
         set_ticks(axes, ticks_across(levels, room, 40), ticks(values, 8))
         axes.set(xlim=(levels.low, levels.high), ylim=(values.low, values.high))
     else:

@@ -61,7 +61,7 @@ def test_line(model: Model, fit: Fit, name: str, place: str = "") -> str:
     """`place` tells the fit from others, as in ' in (2)'."""
     test = fit.tests[name]
     if test.coef is None:
-        is_pattern = set(test.terms) <= set(fit.estimate)
+        is_pattern = set(test.terms) <= set(fit.estimate) and test.terms != (name,)
         terms = f" ({phrases.listed(test.terms)})" if is_pattern and not place else ""
         return f"Joint test of {name}{terms}{place}: {phrases.wald(test, fit.df)}"
     coef, se, interval = contrast_figures(test)

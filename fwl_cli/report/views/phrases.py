@@ -142,7 +142,7 @@ def wald(test: WaldTest, df: int) -> str:
         return f"no p-value, as too few clusters or rows carry {listed(test.thin)}. Join thin periods or levels"
     if test.f is None:
         return "undefined, as their variance matrix is singular"
-    if test.thin:  # Its p is not that of F on the degrees of freedom that would stand beside it.
+    if test.thin and test.df != df:  # Its p is not that of F on the df that would stand beside it.
         reason = f"as few clusters or rows carry {listed(test.thin)}"
         if test.conventional_p is not None:
             reason += f". On the conventional {df:,} df, {p_clause(test.conventional_p)}"
