@@ -6,12 +6,12 @@ residual there (de Chaisemartin and D'Haultfœuille 2020).
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Ints, Mask
+from fwl_cli.batch import Batch, Ints, Mask, label
 from fwl_cli.records.request import Term, term_name
 from fwl_cli.records.result import Caution, Failure, Fit
 from fwl_cli.regression.fitted import Fitted, Rows
@@ -19,37 +19,53 @@ from fwl_cli.regression.fitted import Fitted, Rows
 GLANCE = 2**14  # rows, in which most other treatments are already seen to switch off
 ROUNDING = 1e-7  # a residual of the treatment that is smaller is zero
 
-Pair = tuple[Term, Term]  # a unit and a time
+
+@dataclass(frozen=True, eq=False)
+class _Panel:
+    """A way to read the absorbed factors as units and periods."""
+
+    unit: Term
+    factor: Term  # that holds the time
+    time: str
+    periods: Ints  # for each of the factor's codes, a number in the time's order
 
 
 def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> Sequence[Fit | Failure]:
     model, sample = fitted.model, fitted.sample
     arms = next((record.arms for record in records if isinstance(record, Fit)), None)
-    if not arms or list(arms) != ["0", "1"] or len(fitted.terms) > 1 or model.instruments:
+    if not arms or len(arms) != 2 or len(fitted.terms) > 1 or model.instruments:
         return records
     (name,), sizes = model.treat[0], {factor: len(sample.factors[factor]) for factor in model.absorb}
     # A time's codes are in its order. A unit's may be too, so the factor with fewer levels is tried first.
-    times = sorted((factor for factor in sizes if len(factor) == 1), key=sizes.__getitem__)
-    pairs: list[Pair] = [(unit, time) for time in times for unit in sizes if time[0] not in unit]
-    if name in sample.categories and fitted.terms != [f"{name}=1"]:
+    panels = [
+        _Panel(unit, factor, time, periods.astype(np.int32))
+        for factor in sorted(sizes, key=lambda factor: (len(factor), sizes[factor]))
+        for time, periods in zip(factor, sample.factors[factor].positions, strict=True)
+        for unit in sizes
+        if time not in unit
+    ]
+    on, arm = 1, "1"
+    if name in sample.categories:
+        arm = fitted.terms[0].removeprefix(f"{name}=")
+        on = int(label(sample.factors[(name,)].value(1)[0]) == arm)
+    if arm not in arms or not (panels := sample.source.first(partial(_staying_on, name, on, panels))):
         return records
-    if not (pairs := sample.source.first(partial(_staying_on, name, pairs))):
-        return records
-    spans = {(unit, time): _Spans(sizes[unit]) for unit, time in pairs}
+    spans = {panel: _Spans(sizes[panel.unit]) for panel in panels}
     negative, scale = 0.0, float(fitted.full.bread[0, 0])
-    task = partial(_gather, list(dict.fromkeys(f for pair in pairs for f in pair)), bool(model.freq_weights), scale)
+    factors = list(dict.fromkeys(factor for panel in panels for factor in (panel.unit, panel.factor)))
+    task = partial(_gather, factors, bool(model.freq_weights), scale)
     batches = fitted.map(task, [fitted.full.levers, fitted.columns(fitted.terms)], "weights")
     for done, blocks in enumerate(batches, 1):
         for count, treated, codes in blocks:
             negative += count
-            for (unit, time), span in spans.items():
-                span.add(codes[unit], codes[time], treated)
+            for panel, span in spans.items():
+                span.add(codes[panel.unit], panel.periods[codes[panel.factor]], treated)
         if done.bit_count() == 1 and not any(span.stays_on for span in spans.values()):
             return records
-    if not (found := [pair for pair, span in spans.items() if span.stays_on and span.is_staggered]):
+    if not (found := [panel for panel, span in spans.items() if span.stays_on and span.is_staggered]):
         return records
-    share = negative / arms["1"].n
-    caution = Caution("staggered_adoption", _message(name, *found[0], share))
+    share = negative / arms[arm].n
+    caution = Caution("staggered_adoption", _message(name, found[0].unit, found[0].time, share))
     return [
         replace(each, negative_weight_share=share, warnings=(*each.warnings, caution))
         if isinstance(each, Fit)
@@ -58,8 +74,8 @@ def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> S
     ]
 
 
-def _message(name: str, unit: Term, time: Term, share: float) -> str:
-    advice = "--method did" + (f" --panel {shlex.quote(unit[0])} --time {shlex.quote(time[0])}" if not unit[1:] else "")
+def _message(name: str, unit: Term, time: str, share: float) -> str:
+    advice = "--method did" + (f" --panel {shlex.quote(unit[0])} --time {shlex.quote(time)}" if not unit[1:] else "")
     part = "None of the treated rows has" if not share else f"{100 * share:.3g}% of the treated rows have"
     return (
         f"'{name}' turns on at different times in '{term_name(unit)}', so this fit also compares late adopters with "
@@ -90,14 +106,14 @@ class _Spans:
         return bool(self.last[self.first < self.NONE].max() >= self.first.min())
 
 
-def _staying_on(name: str, pairs: Sequence[Pair], batch: Batch) -> list[Pair]:
-    treated = (batch.codes[(name,)][:GLANCE] if (name,) in batch.codes else batch.column(name, slice(GLANCE))) == 1
+def _staying_on(name: str, on: int, panels: Sequence[_Panel], batch: Batch) -> list[_Panel]:
+    treated = (batch.codes[(name,)][:GLANCE] if (name,) in batch.codes else batch.column(name, slice(GLANCE))) == on
     kept = []
-    for unit, time in pairs:
-        levels, units = np.unique(batch.codes[unit][:GLANCE], return_inverse=True)
+    for panel in panels:
+        levels, units = np.unique(batch.codes[panel.unit][:GLANCE], return_inverse=True)
         spans = _Spans(len(levels))
-        spans.add(units, batch.codes[time][:GLANCE], treated)
-        kept += [(unit, time)] * spans.stays_on
+        spans.add(units, panel.periods[batch.codes[panel.factor][:GLANCE]], treated)
+        kept += [panel] * spans.stays_on
     return kept
 
 

@@ -12,7 +12,7 @@ from fwl_cli.batch import MISSING
 from fwl_cli.data.dataset import dictionary
 from fwl_cli.data.dataset.dataset import Columns, read_dataset
 from fwl_cli.data.dataset.dictionary import Encoder, as_factor
-from fwl_cli.data.dataset.periods import period_numbers
+from fwl_cli.data.dataset.periods import spacing
 from fwl_cli.data.execution.stream import Stream, Threads
 from fwl_cli.records.request import Allowance
 
@@ -110,11 +110,12 @@ def test_many_ids_keep_the_order_in_which_they_occur_even_if_hashes_collide(batc
 )
 def test_dates_count_in_their_own_spacing(dates, expected):
     days = pl.Series(dates.split()).str.to_date()
-    assert period_numbers(days).tolist() == expected
-    assert period_numbers(days.cast(pl.Datetime).dt.replace_time_zone("Europe/Paris")).tolist() == expected
+    assert spacing(days)[0].tolist() == expected
+    assert spacing(days.cast(pl.Datetime).dt.replace_time_zone("Europe/Paris"))[0].tolist() == expected
 
 
 def test_hours_count_as_periods_and_numbers_keep_their_gaps():
     hours = pl.Series([datetime(2020, 1, 1, 22) + timedelta(hours=k) for k in (0, 1, 4)])
-    assert period_numbers(hours).tolist() == [0, 1, 4]
-    assert period_numbers(pl.Series([2000.0, 2002.0])).tolist() == [2000, 2002]
+    assert spacing(hours)[0].tolist() == [0, 1, 4]
+    for numbers in ([2000.0, 2002.0], [20199, 20200, 20201], [202003, 202006], [202012, 202099, 202101], [-5, 3]):
+        assert spacing(pl.Series(numbers))[0].tolist() == numbers

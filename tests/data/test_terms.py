@@ -91,6 +91,11 @@ def test_text_is_lagged_and_a_filter_may_hold_a_lag():
         (lambda t: f"{2000 + t // 4}-{t % 4 * 3 + 1:02}-01", "1 quarter"),
         (lambda t: dt.date(2000 + t, 6, 30), "1 year"),
         (lambda t: dt.datetime(2000, 1, 1) + dt.timedelta(hours=t), "1 hour"),
+        (lambda t: 20001 + t // 4 * 10 + t % 4, "1 quarter"),
+        (lambda t: 200001 + (t + 6) // 12 * 100 + (t + 6) % 12, "1 month"),
+        (lambda t: 200003 + t // 4 * 100 + t % 4 * 3, "1 quarter"),
+        (lambda t: int((dt.date(2020, 11, 20) + dt.timedelta(7 * t)).strftime("%G%V")), "1 week"),
+        (lambda t: int((dt.date(2000, 2, 24) + dt.timedelta(t)).strftime("%Y%m%d")), "1 day"),
     ],
 )
 def test_dates_count_in_their_own_spacing(date, said):
@@ -98,6 +103,16 @@ def test_dates_count_in_their_own_spacing(date, said):
     dated = d | {"t": [date(int(t) - 1990) for t in d["t"]]}
     np.testing.assert_array_equal(columns(dated, "lag(x)", batch=3, **PANEL)[0], lag(d, d["x"]))
     assert f"periods of {said} in t within unit" in run(dated, treat=["lag(x)"], **PANEL).notes[-1].message
+
+
+@pytest.mark.parametrize("spell", [lambda day: day, str, lambda day: day.strftime("%d %b %Y")])
+@pytest.mark.parametrize("lagged", [False, True])
+def test_a_slope_on_dates_is_one_on_days(spell, lagged):
+    d = draw(6)
+    dated = d | {"t": [spell(dt.date(2020, 1, 25) + dt.timedelta(int(t) - 1990)) for t in d["t"]]}
+    options = {"absorb": ["unit[t]", "t"], "treat": ["lag(x)" if lagged else "x"]} | (PANEL if lagged else {})
+    (found,), (expected,) = (fit(data, **options).estimate.values() for data in (dated, d))
+    assert (found.coef, found.se) == pytest.approx((expected.coef, expected.se))
 
 
 def test_the_periods_may_be_derived_after_the_lag():
@@ -305,6 +320,8 @@ def test_a_logged_outcome_is_read_in_percent():
     for y, x in (("ln(v)", "ln(z)"), ("log10(v)", "ln(z)"), ("ln(v)", "log2(z)"), ("ln(v)", "winsor(ln(z), 0)")):
         change = float(said(y, x).split("about ")[1].split("%")[0])
         assert change == pytest.approx(abs(least_squares(logs, d["z"].log())[0]), rel=0.02)
+    assert said("100 * ln(v)", "d") == said("ln(v) * 100", "d") == said("ln(v)", "d")
+    assert "with z/lag(z) 1% higher, v/lag(v) is about" in said("diff(ln(v))", "diff(ln(z))", **PANEL)
     assert not said("ln(v)", "d*z") + said("ln(v)", "z", controls=["z^2"]) + said("ln(v) - ln(z)", "d")
 
 

@@ -227,6 +227,43 @@ def test_refusals(fwl, arguments, named):
     assert run.code == 2 and named in run.err
 
 
+@pytest.mark.parametrize(("off", "on"), [("no", "yes"), ("untreated", "treated")])
+def test_a_category_of_two_levels_is_a_treatment(off, on):
+    data = panel(kept=0.9).with_columns(s=pl.when("d").then(pl.lit(on)).otherwise(pl.lit(off)))
+    data = data.with_columns(s=pl.when(pl.col("x") > 2).then(pl.lit("aside")).otherwise("s")).filter(pl.col("x") < 2.3)
+    data = data.filter((pl.col("s") != "aside") | (pl.col("event") < -1))
+    options, named = {"horizon": 2, "leads": 2, "where": ["s <> 'aside'", "t <> 5"], "controls": "g"}, {}
+    if on < off:
+        with pytest.raises(InputError, match=f"--reference s={off}"):
+            fit(data, treat="s", **options)
+        named = {"reference": [f"s={off}"]}
+    expected, found = fit(data, **options), fit(data, treat="s", **options, **named)
+    assert list(found.estimate) == [f"s={on}{term[1:]}" for term in expected.estimate]
+    for one, other in zip(found.estimate.values(), expected.estimate.values(), strict=True):
+        assert (one.coef, one.se) == pytest.approx((other.coef, other.se))
+    shares = [
+        two_way(data, where=options["where"], **own).negative_weight_share for own in ({}, {"treat": "s"} | named)
+    ]
+    assert shares[0] == shares[1] > 0
+
+
+def test_months_in_digits_have_no_gap_at_new_year():
+    data = panel().with_columns(month=202001 + (pl.col("t") + 6) // 12 * 100 + (pl.col("t") + 6) % 12)
+    expected, found = (fit(data, time=time, horizon=4, leads=2) for time in ("t", "month"))
+    assert found.did.rows == expected.did.rows
+    assert found.estimate["d@3"].coef == pytest.approx(expected.estimate["d@3"].coef)
+
+
+def test_a_lagged_outcome_is_no_control():
+    warned = ["moved_control" in [w.code for w in fit(panel(), controls=[c]).warnings] for c in ("lag(y)", "lag(x)")]
+    assert warned == [True, False]
+
+
+def test_the_reading_in_percent_stands_with_the_answer(fwl):
+    out = fwl("fit", DID[0], "--y", "ln(y + 20)", *DID[3:]).out
+    assert out.index("changes by") < out.index("For comparison")
+
+
 def two_way(data, **options):
     return frames.fit(data, **{"treat": "d", "absorb": "t unit", "cluster": "unit"} | options)
 
@@ -238,6 +275,16 @@ def test_a_two_way_fit_reports_its_negative_weights(weights):
     influence = Dense(data["y"].to_numpy(), d, [dummies(data["unit"]), dummies(data["t"])], w).influence[:, 0]
     found = two_way(data, weights=weights, batch=100)
     assert found.negative_weight_share == pytest.approx(np.mean(influence[d] < 0)) and found.negative_weight_share > 0.1
+
+
+def test_the_periods_may_be_part_of_a_combined_factor():
+    data = panel(starts=(2, 5, 8), kept=0.9)
+    d, cells = data["d"].to_numpy(), dummies(data["region"].to_numpy(), data["t"].to_numpy())
+    influence = Dense(data["y"].to_numpy(), d, [dummies(data["unit"]), cells], None).influence[:, 0]
+    found = two_way(data, absorb="unit region:t", keep_singletons=True)
+    assert found.negative_weight_share == pytest.approx(np.mean(influence[d] < -1e-9))
+    assert "--panel unit --time t " in found.warnings[-1].message
+    assert two_way(panel(starts=(5, 99)), absorb="unit region:t").negative_weight_share is None
 
 
 def test_the_warning_gives_the_command(fwl):

@@ -56,9 +56,11 @@ class Columns:
 
 
 def as_array(column: pl.Series) -> NDArray[Any]:
-    """NaN where missing."""
+    """NaN where missing. Dates are days since 1970."""
     column = column.alias("")
-    if column.dtype == pl.Boolean:
+    if column.dtype in (pl.Date, pl.Datetime):
+        column = column.dt.epoch("us") / 86_400e6
+    elif column.dtype == pl.Boolean:
         column = column.cast(pl.Int8)
     elif column.dtype in (pl.Int128, pl.UInt128, pl.Float16, pl.Null) or column.dtype.is_decimal():
         column = column.cast(pl.Float64)

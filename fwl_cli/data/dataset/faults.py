@@ -101,11 +101,11 @@ def _words(fault: Fault, model: Model) -> tuple[str, str]:
     finite = f"--where {shlex.quote(f'abs({name}) < 1e308')}"
     logged = re.fullmatch(r"ln\s*\(([^()]*)\)", sql.strip(), re.IGNORECASE)
     if fault.kind == "undefined" and fault.value == -np.inf and logged and fault.column in model.y:
-        outcome = shlex.quote(logged[1].strip().strip('"'))
+        outcome, positive = shlex.quote(logged[1].strip().strip('"')), shlex.quote(f"{logged[1].strip()} > 0")
         return (
             "is the logarithm of zero",
             f"Leaving zeros out biases the estimate. --method poisson --y {outcome} keeps them, and its coefficients "
-            f"read the same way. To leave them out all the same: {finite}.",
+            f"read the same way. To leave them out all the same: --where {positive}.",
         )
     return {
         "below_zero": (

@@ -119,6 +119,19 @@ def formula_lookalikes(roles: Roles) -> Iterator[Caution]:
                 )
 
 
+def moved_controls(roles: Roles) -> Iterator[Caution]:
+    """Imputation takes a treated row's controls for what they would have been without the treatment."""
+    model = roles.model
+    for moved in union((model.y, *model.treat)) if model.method == "did" else ():
+        sources = roles.roots(moved).difference(model.derive)
+        for name in (name for name in union(model.controls) if sources <= roles.roots(name)):
+            yield Caution(
+                "moved_control",
+                f"The control '{name}' is made from '{moved}', so after adoption it holds part of the effect, and the "
+                "estimate is biased. Leave it out.",
+            )
+
+
 def refuse_date_twins(name: str, values: pl.Series) -> None:
     """Levels are text, so one date in two spellings would be two."""
     if not (twins := date_twins(values)):

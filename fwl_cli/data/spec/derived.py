@@ -15,6 +15,7 @@ from fwl_cli.data.spec.ambiguities import (
     date_twins,
     formula_lookalikes,
     measured_columns,
+    moved_controls,
     refuse_date_twins,
     refuse_products,
     refuse_sentinels,
@@ -111,7 +112,7 @@ class DerivedReader:
         refuse_sentinels(self.roles, extremes, verdicts.place)
         for at, moderator in enumerate(self.moderators):
             self._warn(moderator.caution([one.moderators[at] for one in evidence]))
-        for caution in formula_lookalikes(self.roles):
+        for caution in (*formula_lookalikes(self.roles), *moved_controls(self.roles)):
             self._warn(caution)
         self._note_labels()
         return self
@@ -182,15 +183,15 @@ def _all_uses(roles: Roles) -> dict[str, Use]:
     model = roles.model
     numbers = {*model.y, *model.numeric, *model.auxiliary, model.weight_column, model.time}
     categories = {*model.columns, *roles.placing} - (set(union(model.regressors)) - set(model.categorical)) - numbers
-    inputs = roles.inputs
+    inputs, datable = roles.inputs, roles.datable
     return {
         name: Use(
             name,
             category=name in categories,
             outcome=name in numbers,
             numeric=name in model.numeric,
-            period=name == model.time,
-            excusable=bool(model.where) or name in inputs or name == model.time,
+            period=name in datable,
+            excusable=bool(model.where) or name in inputs or name in datable,
         )
         for name in union((model.columns, inputs))
     }
@@ -283,8 +284,9 @@ def _labelled_references(model: Model, scope: Scope) -> dict[str, str]:
 def _check_types(model: Model, schema: Mapping[str, pl.DataType], categories: Collection[str]) -> None:
     numeric = [*(("--y", name) for name in model.y), *(("--numeric", name) for name in model.numeric)]
     numeric += [("--weights", model.weights or ""), ("--freq-weights", model.freq_weights or "")]
-    numeric += [("A slope in --absorb", name) for name in union(model.slopes.values())]
-    numeric += [("The model", name) for name in model.auxiliary]
+    slopes = union(model.slopes.values())
+    numeric += [("A slope in --absorb", name) for name in slopes if schema[name] not in (pl.Date, pl.Datetime)]
+    numeric += [("The model", name or "") for name in (*model.coordinates, model.exposure)]
     for option, name in numeric:
         if name and not is_number(schema[name]):
             is_date = schema[name].is_temporal()

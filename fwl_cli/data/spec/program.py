@@ -174,7 +174,7 @@ class _Compiler:
         """The name under which the column is a number or a date, if it can be."""
         if name not in self.finals:
             self.scope.filters = self.scope.shifted = False
-            self.finals[name] = final = _as_quantity(self.model, name, self.scope)
+            self.finals[name] = final = _as_quantity(self.roles, name, self.scope)
             if final:
                 self.assign(_FINAL + name, final)
         return _FINAL + name if self.finals[name] else name
@@ -223,11 +223,12 @@ def _may_centre(model: Model, sql: str) -> bool:
     return all(set(term) - {first} in present for term in model.regressors if first in term)
 
 
-def _as_quantity(model: Model, name: str, scope: Scope) -> Operand | None:
+def _as_quantity(roles: Roles, name: str, scope: Scope) -> Operand | None:
     """A column of text that must be a number or a period, if it stands for one."""
+    model = roles.model
     operand, scope.origin = scope.columns[name], "--time" if name == model.time else f"'{name}'"
     if not operand.is_text:
         return None
-    if name == model.time and scope.kind(operand, "date") == "date":
+    if name in roles.datable and scope.kind(operand, "date") == "date":
         return scope.as_date(operand)
     return scope.as_number(operand) if operand.has_codes or (name in model.derive and name in model.numeric) else None

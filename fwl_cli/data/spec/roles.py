@@ -32,6 +32,11 @@ class Roles:
         return tuple(filter(None, (self.model.panel, self.model.time))) if is_needed else ()
 
     @property
+    def datable(self) -> set[str | None]:
+        """The numeric columns that may hold dates instead."""
+        return {self.model.time, *union(self.model.slopes.values())}
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         """The columns that its SQL reads."""
         return union((*(names.values() for names in self.mentions.values()), self.placing))

@@ -11,7 +11,7 @@ from fwl_cli.batch import Batch, Mask, Sample
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.methods import Answer, Command, Method
 from fwl_cli.methods.did.adoption import EVENT, Adoption, adoption_of, is_untreated
-from fwl_cli.methods.did.imputation import Imputed
+from fwl_cli.methods.did.imputation import Imputed, references_of_controls
 from fwl_cli.records.request import Model, Request
 from fwl_cli.records.result import Caution, Failure, Fit, Imputation
 from fwl_cli.regression.fitted import Fitted, terms_in_test
@@ -60,11 +60,11 @@ class DifferenceInDifferences(Method):
         return replace(model, absorb=tuple(dict.fromkeys(factors + model.absorb)), panel=None, time=None)
 
     def common_sample(self, model: Model, sample: Sample) -> Sample:
-        return Imputed(model, adoption_of(model, sample).sample).sample
+        return Imputed(model, adoption_of(model, sample)).sample
 
     def fit(self, model: Model, sample: Sample) -> Answer:
         adoption = adoption_of(model, sample)
-        imputed = Imputed(model, adoption.sample)
+        imputed = Imputed(model, adoption)
         horizons, leads = _horizons(model, imputed), _leads(model, adoption)
         averages, two_way = imputed.averages(horizons), Fitted(replace(model, test=()), imputed.sample)
         of_leads = [test for test in model.test if _is_of_leads(model, test, averages.names, leads)]
@@ -139,16 +139,16 @@ def _leads(model: Model, adoption: Adoption) -> dict[str, int]:
         )
     if not leads:
         raise kind(f"--leads {model.leads}: no row lies that close before adoption. Use --leads {found[-1]}.")
-    return {f"{model.treat[0][0]}@{-lead}": lead for lead in leads}
+    return {f"{adoption.term}@{-lead}": lead for lead in leads}
 
 
 def _fit_leads(model: Model, sample: Sample, leads: Mapping[str, int]) -> dict[str, Fit | Failure]:
     """On the untreated rows alone, so that no effect leaks into them. By outcome."""
     if not leads:
         return {}
-    placebo = replace(model, treat=tuple((name,) for name in leads))
+    placebo = replace(model, treat=tuple((name,) for name in leads), reference=references_of_controls(model))
     try:
-        untreated = sample.narrowed(partial(is_untreated, model.treat[0][0]), "filtered")
+        untreated = sample.narrowed(is_untreated, "filtered")
         records = Fitted(placebo, untreated.changed(partial(_lead_dummies, leads))).estimate()
     except NotEstimableError as error:
         records = [Failure(outcome, sample.group, str(error)) for outcome in sample.outcomes]

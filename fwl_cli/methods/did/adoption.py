@@ -3,15 +3,16 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import MISSING, Batch, Ints, Mask, Sample, label
+from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample, label
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.keys import tally
 from fwl_cli.records.request import Model, Term
+from fwl_cli.regression.fitted import Fitted
 
 EVENT = "\0event"
 """The column of periods since adoption: 0 in a unit's first treated period, and `NEVER` in a unit that has none."""
@@ -22,35 +23,66 @@ CELLS_PER_ROW = 8  # up to which a byte for each unit and period is smaller than
 @dataclass(frozen=True)
 class Adoption:
     sample: Sample  # with the column EVENT
+    term: str  # the treatment, or its treated level
     first: Ints  # for each unit, the position of its first treated period among the time's values, or past the last
     uncertain: int  # units in which the file lacks the periods just before that
     rows_before: Mapping[int, int]  # by the number of periods until adoption; only with --leads
 
 
-def is_untreated(treatment: str, batch: Batch) -> Mask:
-    untreated: Mask = batch.column(treatment) == 0
+@dataclass(frozen=True)
+class _Treatment:
+    """From a batch to a number that is 1 in treated rows and 0 in untreated ones."""
+
+    name: str
+    term: str
+    codes: tuple[int, ...] = ()  # of a category's untreated and treated level
+    labels: tuple[str, ...] = ("0", "1")
+
+    def __call__(self, batch: Batch) -> Floats:
+        if not self.codes:
+            return batch.column(self.name)
+        codes = batch.codes[(self.name,)]
+        return np.select([codes == code for code in self.codes], [0.0, 1.0], np.nan)
+
+
+def is_untreated(batch: Batch) -> Mask:
+    untreated: Mask = batch.column(EVENT) < 0
     return untreated
 
 
-def adoption_of(model: Model, sample: Sample) -> Adoption:
-    ((treatment,),), (panel, time) = model.treat, model.absorb[:2]
-    if treatment in sample.categories:
+def _treatment(model: Model, sample: Sample) -> _Treatment:
+    """Of a category's two levels, the reference is the untreated one."""
+    ((name,),) = model.treat
+    if name not in sample.categories:
+        return _Treatment(name, name)
+    levels = sample.factors[(name,)]
+    if len(levels) > 2:
         raise InputError(
-            f"--method did needs a treatment of 0 and 1, but '{treatment}' is a category. Make one with --derive, "
-            f"""as in "on = {treatment} = 'yes'", or leave it out of --categorical."""
+            f"--method did needs a treatment of 0 and 1, or of two levels, but '{name}' has {len(levels):,}. "
+            "Give --treat a condition that holds in the treated rows."
         )
+    (term,) = Fitted(replace(model, controls=(), absorb=(), slopes={}, cluster=(), test=()), sample).terms
+    labels = [label(levels.value(code)[0]) for code in range(2)]
+    codes = (0, 1) if term == f"{name}={labels[1]}" else (1, 0)
+    return _Treatment(name, term, codes, tuple(labels[code] for code in codes))
+
+
+def adoption_of(model: Model, sample: Sample) -> Adoption:
+    treatment, (panel, time) = _treatment(model, sample), model.absorb[:2]
+    name, (off, on) = treatment.name, treatment.labels
     last, first = _last_untreated_and_first_treated(treatment, panel, time, sample)
     times = sample.factors[time]
     if (last < 0).all() or (first == len(times)).all():
-        raise NotEstimableError(
-            f"'{treatment}' is {int(last.max() < 0)} in every row used, so it has no effect to find."
-        )
+        raise NotEstimableError(f"'{name}' is {int(last.max() < 0)} in every row used, so it has no effect to find.")
     if len(reversals := np.flatnonzero(last > first)):
         unit = int(reversals[0])
+        advice = "Leave out the rows after it ends with --where, or use --method ols."
+        if treatment.codes:
+            advice += f" If {on} is the untreated level, say --reference {shlex.quote(f'{name}={on}')}."
         raise InputError(
-            f"--method did needs a treatment that stays on, but '{treatment}' goes back to 0 in {len(reversals):,} of "
-            f"the units: {_named(sample, panel, unit)} has 1 in {label(times.value(first[unit])[0])} and 0 in "
-            f"{label(times.value(last[unit])[0])}. Leave out the rows after it ends with --where, or use --method ols."
+            f"--method did needs a treatment that stays on, but '{name}' goes back to {off} in {len(reversals):,} of "
+            f"the units: {_named(sample, panel, unit)} has {on} in {label(times.value(first[unit])[0])} and {off} in "
+            f"{label(times.value(last[unit])[0])}. {advice}"
         )
     numbers = times.values[0].numbers().astype(np.int64)
     positions = np.append(times.keys, [len(numbers), -1])
@@ -64,10 +96,12 @@ def adoption_of(model: Model, sample: Sample) -> Adoption:
     before: Counter[int] = Counter()
     for found in timed.source.map(_rows_before, "leads") if model.leads else ():
         before.update(found)
-    return Adoption(timed, first, uncertain, before)
+    return Adoption(timed, treatment.term, first, uncertain, before)
 
 
-def _last_untreated_and_first_treated(treatment: str, panel: Term, time: Term, sample: Sample) -> tuple[Ints, Ints]:
+def _last_untreated_and_first_treated(
+    treatment: _Treatment, panel: Term, time: Term, sample: Sample
+) -> tuple[Ints, Ints]:
     """For each unit, as codes of the time: −1 and their number stand for none. A repeated period is refused."""
     units, periods = len(sample.factors[panel]), len(sample.factors[time])
     is_dense = units * periods <= CELLS_PER_ROW * sample.rows
@@ -86,23 +120,25 @@ def _last_untreated_and_first_treated(treatment: str, panel: Term, time: Term, s
     return last, first
 
 
-def _rows(treatment: str, panel: Term, time: Term, sample: Sample) -> Iterator[tuple[Ints, Ints, Mask]]:
+def _rows(treatment: _Treatment, panel: Term, time: Term, sample: Sample) -> Iterator[tuple[Ints, Ints, Mask]]:
     for unit, period, treated in sample.source.map(partial(_columns, treatment, panel, time), "adoption"):
         yield unit.astype(np.intp), period, treated
 
 
-def _columns(treatment: str, panel: Term, time: Term, batch: Batch) -> tuple[Ints, Ints, Mask]:
-    values = batch.column(treatment)
+def _columns(treatment: _Treatment, panel: Term, time: Term, batch: Batch) -> tuple[Ints, Ints, Mask]:
+    values = treatment(batch)
     treated = values == 1
     if len(other := values[~treated & (values != 0)]):
         raise InputError(
-            f"--method did needs a treatment of 0 and 1, but '{treatment}' has values such as {other[0]:g}. "
-            f"Make one with --derive, as in {shlex.quote(f'on = {treatment} > 0')}."
+            f"--method did needs a treatment of 0 and 1, but '{treatment.name}' has values such as {other[0]:g}. "
+            f"Give a condition instead, as in --treat {shlex.quote(f'{treatment.name} > 0')}."
         )
     return batch.codes[panel], batch.codes[time], treated
 
 
-def _repeated(treatment: str, panel: Term, time: Term, sample: Sample, seen: Mask, keys: list[Ints]) -> InputError:
+def _repeated(
+    treatment: _Treatment, panel: Term, time: Term, sample: Sample, seen: Mask, keys: list[Ints]
+) -> InputError:
     """`seen` marks every cell that has a row; or else `keys` holds each row's cell."""
     periods = len(sample.factors[time])
     found, counts = tally(np.concatenate(keys)) if keys else (np.zeros(0, int), np.zeros(0, int))
@@ -125,7 +161,7 @@ def _named(sample: Sample, factor: Term, code: int) -> str:
 
 
 def _with_unused_rows(
-    treatment: str, panel: Term, time: Term, sample: Sample, last: Ints, first: Ints
+    treatment: _Treatment, panel: Term, time: Term, sample: Sample, last: Ints, first: Ints
 ) -> tuple[Ints, Ints]:
     """A row that is filtered or incomplete still tells when its unit adopted, if it lies after the last untreated one.
 
@@ -134,6 +170,9 @@ def _with_unused_rows(
     units, latest, first = sample.factors[panel], last.copy(), first.copy()
     codes = np.full(len(units.values[0]) + 1, MISSING)  # The last is for MISSING itself.
     codes[units.keys] = np.arange(len(units))
+    if treatment.codes:
+        positions = sample.factors[(treatment.name,)].keys
+        treatment = replace(treatment, codes=tuple(int(positions[code]) for code in treatment.codes))
     between = partial(_between, treatment, panel, time, codes, last, first.copy())
     for unit, period, treated in sample.as_read.map(between, "adoption"):
         np.minimum.at(first, unit[treated], period[treated])
@@ -142,9 +181,9 @@ def _with_unused_rows(
 
 
 def _between(
-    treatment: str, panel: Term, time: Term, codes: Ints, last: Ints, first: Ints, batch: Batch
+    treatment: _Treatment, panel: Term, time: Term, codes: Ints, last: Ints, first: Ints, batch: Batch
 ) -> tuple[Ints, Ints, Mask]:
-    unit, period, values = codes[batch.codes[panel]], batch.codes[time], batch.column(treatment)
+    unit, period, values = codes[batch.codes[panel]], batch.codes[time], treatment(batch)
     chosen = (unit != MISSING) & (period > last[unit]) & (period < first[unit]) & ((values == 0) | (values == 1))
     return unit[chosen], period[chosen], values[chosen] == 1
 

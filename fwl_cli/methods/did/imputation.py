@@ -10,7 +10,7 @@ from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.keys import distinct
 from fwl_cli.level_sums import LevelSums, Totals
-from fwl_cli.methods.did.adoption import EVENT, is_untreated
+from fwl_cli.methods.did.adoption import EVENT, Adoption, is_untreated
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted, LinearEstimates, Predictor
 
@@ -20,10 +20,9 @@ TERMS_PER_PASS = 6  # Each is a value for every row of a batch.
 
 
 class Imputed:
-    def __init__(self, model: Model, sample: Sample) -> None:
-        """`sample` has the column EVENT."""
-        ((self._name,),), self._model = model.treat, model
-        untreated = sample.part(partial(is_untreated, self._name))
+    def __init__(self, model: Model, adoption: Adoption) -> None:
+        self._name, self._model, sample = adoption.term, model, adoption.sample
+        untreated = sample.part(is_untreated)
         self._first_stage, predict = _first_stage(model, untreated)
         self._recode = partial(_recode, {f: _codes(sample, untreated, f) for f in sample.factors})
         self._gaps = sample.changed(partial(_gaps, sample.outcomes, predict, self._recode))
@@ -93,9 +92,13 @@ class Imputed:
         return tables
 
 
+def references_of_controls(model: Model) -> dict[str, str]:
+    return {name: level for name, level in model.reference.items() if name not in model.treat[0]}
+
+
 def _first_stage(model: Model, untreated: Sample) -> tuple[Fitted, Callable[[Batch], Floats]]:
     """The effects and controls on the untreated rows, and from any batch to each outcome's fitted values."""
-    plain = replace(model, treat=(), cluster=(), test=(), adjust=None)
+    plain = replace(model, treat=(), reference=references_of_controls(model), cluster=(), test=(), adjust=None)
     fitted = Fitted(plain, untreated)
     if len(fitted.outcomes) == len(untreated.outcomes):
         return fitted, fitted.predictor(everywhere=True)

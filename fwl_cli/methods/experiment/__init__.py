@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import ClassVar
 
 from fwl_cli.batch import Floats, Sample
@@ -16,7 +15,7 @@ from fwl_cli.methods.experiment.randomization import balance_test, split_p
 from fwl_cli.records.request import Model, Request, term_name, union
 from fwl_cli.records.result import ArmEstimate, Caution, Estimate, Fit, Readout
 from fwl_cli.regression.fitted import Fitted
-from fwl_cli.report.views.readings import log_readings
+from fwl_cli.report.views.readings import logarithm_of
 
 CLEAR_OF_ZERO = 3  # SEs; nearer than this, a ratio is far from normal and the delta method fails
 BROKEN_SPLIT = 0.001
@@ -74,7 +73,7 @@ class Experiment(Method):
         lin = replace(
             model,
             controls=(*((name,) for name in controls.names), *((arms.of.name, name) for name in controls.crossed)),
-            reference=model.reference or default_reference(arms, sample),
+            reference=model.reference or default_reference(model, arms, sample),
         )
         fitted = Fitted(lin, controls.sample)
         readout = _Reader(fitted, arms, controls)
@@ -93,9 +92,7 @@ class _Reader:
         reference = fit.treatments[arms.of.name].reference or arms.labels[0]
         mean, vcov = self.fitted.constant(fit.outcome)  # The controls are centred, so it is the adjusted mean.
         # A ratio of logarithms depends on the units, and would pass for the change in the outcome itself.
-        one_arm = replace(fit, estimate=dict(islice(fit.estimate.items(), 1)))
-        is_logged = log_readings(replace(model, controls=()), one_arm)
-        base = None if is_logged or mean <= CLEAR_OF_ZERO * math.sqrt(vcov[-1, -1]) else mean
+        base = None if logarithm_of(model, fit.outcome) or mean <= CLEAR_OF_ZERO * math.sqrt(vcov[-1, -1]) else mean
         split, warnings = split_p(model, arms, reference) if model.split else None, list(fit.warnings)
         if split is not None and split < BROKEN_SPLIT:
             message = f"The arms' sizes contradict --split (p = {split:.2g}), so assignment or logging may be broken."

@@ -82,11 +82,11 @@ def _counts(of: Assignment, batch: Batch) -> tuple[Ints, Ints]:
     return np.bincount(arms, of.frequencies(batch), of.count).astype(np.int64), cells
 
 
-def default_reference(arms: Arms, sample: Sample) -> dict[str, str]:
+def default_reference(model: Model, arms: Arms, sample: Sample) -> dict[str, str]:
     name = arms.of.name
     named = [level for level in arms.labels if level.casefold() == CONTROL]
-    if not named and sample.group and arms.of.is_category:
-        # Against another arm, this group would answer another question than the rest of its table.
+    if not named and (model.by or len(model.y) > 1) and arms.of.is_category:
+        # Against another arm, this group or outcome would answer another question than the rest of its table.
         (values,) = sample.factors[(name,)].values
         if any(label(values[i]).casefold() == CONTROL for i in range(len(values))):
             other = shlex.quote(f"{name}={arms.labels[0]}")

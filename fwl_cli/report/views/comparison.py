@@ -23,7 +23,6 @@ from fwl_cli.report.views.estimates import term_columns, term_grid
 from fwl_cli.report.views.inference import further_inference, overid_lines, test_line
 from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import group_label
-from fwl_cli.report.views.readings import log_readings
 
 _MOST_TERMS_IN_FULL = 3
 _ROOM = 49  # What 80 columns leave for the figures, beside the labels, the gaps and the times.
@@ -40,10 +39,11 @@ def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Bloc
     view = view_of(model)
     blocks: list[Block] = [list(_heading(model, fit)), *view.answer(model, fit)]
     compared: list[Block] = [[Line(view.compared)] if view.compared else [], grid]
+    readings = list(map(Line, view.readings(model, fit)))  # They are of the answer, so they stand next to it.
+    compared = [readings, *compared] if view.name else [*compared, readings]
     inference: list[Block] = [thin, *further_inference(model, [fit])]
     # Cross-fitted inference belongs with its answer, and not under the linear fit.
     blocks += [*inference, list(_tests(model, fit)), *compared] if fit.dml else [*compared, *inference]
-    blocks += [list(map(Line, log_readings(model, fit))) if model.method != "poisson" else []]
     blocks += [[*findings, timings, *shared]]
     if fit.absorbed:
         blocks.append(_effects(fit))

@@ -5,19 +5,21 @@ import re
 
 from fwl_cli.records.request import Model, term_name, union, whole_name
 from fwl_cli.records.result import Estimate, Fit
-from fwl_cli.report.figures import figure, last_place, significant
+from fwl_cli.report.figures import significant
 
 _MOST_READINGS = 8
 _LOGARITHM = re.compile(r"(?is)\s*(ln|log10|log2)\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)\s*")
 _AROUND = re.compile(
     r"(?is)((?:lag|lead|winsor)\s*\()(.*?)((?:,[^,()]*)?\))"
 )  # The logarithm could as well be outside.
+_DIFFERENCE = re.compile(r"(?is)diff\s*\((.*?)((?:,[^,()]*)?\))")
+_TIMES_100 = re.compile(r"(?s)100\s*\*(.*)|(.*)\*\s*100")
 _BASES = {"ln": math.e, "log10": 10, "log2": 2}
 
 
 def log_readings(model: Model, fit: Fit) -> list[str]:
     """None unless the outcome is a logarithm."""
-    logarithm = _logarithm(model, fit.outcome)
+    logarithm = logarithm_of(model, fit.outcome)
     return readings(model, fit, *logarithm) if logarithm else []
 
 
@@ -46,11 +48,16 @@ def _sources(model: Model, name: str) -> set[str]:
     return set().union(*(_sources(model, word) for word in map("".join, words) if word and word != name))
 
 
-def _logarithm(model: Model, name: str) -> tuple[str, float] | None:
-    """What it is the logarithm of, and the natural logarithm of its base."""
+def logarithm_of(model: Model, name: str) -> tuple[str, float] | None:
+    """What it is the logarithm of, and the change in the natural logarithm that one unit of it stands for."""
     sql = model.derive.get(name, name)
-    if (outer := _AROUND.fullmatch(sql)) and (inner := _logarithm(model, outer[2])):
+    if (outer := _AROUND.fullmatch(sql)) and (inner := logarithm_of(model, outer[2])):
         return f"{outer[1]}{inner[0]}{outer[3]}", inner[1]
+    if (outer := _DIFFERENCE.fullmatch(sql)) and (inner := logarithm_of(model, outer[1])):
+        level = inner[0] if inner[0].isidentifier() else f"({inner[0]})"
+        return f"{level}/lag({inner[0]}{outer[2]}", inner[1]
+    if (outer := _TIMES_100.fullmatch(sql)) and (inner := logarithm_of(model, outer[1] or outer[2] or "")):
+        return inner[0], inner[1] / 100
     match = _LOGARITHM.fullmatch(sql)
     return (match[2].strip(), math.log(_BASES[match[1].lower()])) if match else None
 
@@ -60,9 +67,9 @@ def _reading(model: Model, fit: Fit, term: str, name: str, subject: str, scale: 
     if term != name:
         reference = fit.treatments[name].reference if name in fit.treatments else None
         cause = f"With {term}" + (f" rather than {reference}" if reference else "")
-    elif logarithm := _logarithm(model, term):
+    elif logarithm := logarithm_of(model, term):
         elasticity = estimate.coef * scale / logarithm[1]
-        change = figure(abs(elasticity), last_place([estimate]))
+        change = significant(abs(elasticity), 3)
         direction = "lower" if elasticity < 0 else "higher"
         return f"An elasticity: with {logarithm[0]} 1% higher, {subject} is about {change}% {direction}."
     else:

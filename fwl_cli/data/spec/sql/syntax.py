@@ -60,6 +60,9 @@ _OTHER_LANGUAGES = {
 }
 _OTHER_FUNCTIONS = {
     "log": "log means different things in different programs; write ln(x) or log10(x), or ln(x) / ln(b) for a base b",
+    **dict.fromkeys(
+        ("asinh", "arcsinh"), "write ln(x + sqrt(x^2 + 1)); for an outcome with zeros, see --method poisson"
+    ),
     **dict.fromkeys(("is.na", "isna", "isnull", "missing", "isnan"), "write x is null, or x is not null"),
     **dict.fromkeys(("c", "inlist", "isin"), "write a list as x in (1, 2)"),
     **dict.fromkeys(("as.numeric", "float", "int", "real"), "write cast(x as double), or cast(x as integer)"),

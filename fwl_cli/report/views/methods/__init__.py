@@ -6,6 +6,7 @@ from fwl_cli.records.request import Model
 from fwl_cli.records.result import Fit, Result
 from fwl_cli.report.layout import Block
 from fwl_cli.report.views.estimates import term_columns, term_grid
+from fwl_cli.report.views.readings import log_readings
 
 
 class MethodView:
@@ -21,6 +22,10 @@ class MethodView:
             return []
         terms = list(fit.estimate)
         return [term_grid(self.name, terms, term_columns(fit, terms, model.level))]
+
+    def readings(self, model: Model, fit: Fit) -> list[str]:
+        """What the answer says in percent."""
+        return log_readings(model, fit)
 
     def overview(self, result: Result) -> list[Block] | None:
         """Many fits as one table, where the usual one would not do."""
