@@ -281,7 +281,7 @@ def test_the_table_reads_the_coefficient(fwl, file):
         return " ".join(fwl("fit", file, "--method", "poisson", "--y", "y", "--treat", *options).out.split())
 
     coef = dense(shops()["y"], shops()["x"])[0]
-    assert f"with price 1% higher, mean y is about {-coef:.4f}% lower" in table("p", "--derive", "p = ln(price)")
+    assert f"with price 1% higher, mean y is about {-coef:.3f}% lower" in table("p", "--derive", "p = ln(price)")
     assert f"With x higher by 1, mean y changes by {100 * np.expm1(coef):.1f}%" in table("x")
     assert "With kind=b rather than a" in table("kind")
     assert "R²" not in table("x", "--controls", "c")
