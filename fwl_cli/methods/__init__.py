@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError
 from fwl_cli.methods.staggered import with_negative_weights
-from fwl_cli.records.request import Choices, Model, Request, SeChoice
+from fwl_cli.records.request import Choices, Model, Request, SeChoice, union
 from fwl_cli.records.result import Failure, Fit
 from fwl_cli.regression.fitted import Fitted
 
@@ -79,6 +79,13 @@ class Method:
         if model.method == "ols" and len(model.absorb) > 1:
             return Answer(with_negative_weights(fitted, fitted.estimate()), fitted)
         return Answer(fitted.estimate(), fitted)
+
+
+def submodel(model: Model, **changes: Any) -> Model:
+    """With other terms, and a reference level only for the categories that remain."""
+    model = replace(model, **changes)
+    kept = union(model.regressors)
+    return replace(model, reference={name: level for name, level in model.reference.items() if name in kept})
 
 
 def method_of(choices: Choices) -> Method:

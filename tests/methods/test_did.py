@@ -237,6 +237,7 @@ def test_a_category_of_two_levels_is_a_treatment(off, on):
         with pytest.raises(InputError, match=f"--reference s={off}"):
             fit(data, treat="s", **options)
         named = {"reference": [f"s={off}"]}
+        assert fit(data, treat="s", reference=[f"s={off}", "g=q"], **options).did
     expected, found = fit(data, **options), fit(data, treat="s", **options, **named)
     assert list(found.estimate) == [f"s={on}{term[1:]}" for term in expected.estimate]
     for one, other in zip(found.estimate.values(), expected.estimate.values(), strict=True):

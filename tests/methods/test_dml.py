@@ -155,6 +155,19 @@ def test_tests_are_of_the_cross_fitted_terms_alone(fwl, file, found):
         fit(curved(), test=["x = a"])
 
 
+def test_a_treatments_reference_turns_its_sign():
+    data = curved(n=600)
+    data["arm"] = np.where(data["x"] > 0, "high", "low")
+    (one,), (other,) = (fit(data, treat="arm", reference=[f"arm={arm}"]).estimate.values() for arm in ("high", "low"))
+    assert other.coef == pytest.approx(-one.coef, rel=0.02)
+
+
+@pytest.mark.parametrize("treatment", ["a > 0", "exp(a + b)"])
+def test_a_treatment_that_is_made_from_the_controls_is_refused(treatment):
+    with pytest.raises(InputError, match="determine the treatment"):
+        fit(curved(), treat=[treatment])
+
+
 def test_a_treatment_that_the_controls_determine_is_flagged():
     d = curved()
     assert "predictable_treatment" in [each.code for each in fit(d | {"x": d["a"] ** 2}).warnings]

@@ -300,3 +300,9 @@ def test_numbered_arms_need_categorical():
     with pytest.raises(InputError, match="--categorical arm"):
         fit(data)
     assert list(fit(data, categorical="arm").estimate) == ["arm=1", "arm=2"]
+
+
+def test_an_outcome_without_the_control_arm_takes_no_other_reference(fwl):
+    outcomes = ("--y", "spend", "if(arm = 'control', null, visits)")
+    run = fwl("fit", "sample_data/checkout.csv", "--method", "experiment", "--treat", "arm", *outcomes)
+    assert run.code == 3 and "No row used is in the control arm" in run.err

@@ -276,6 +276,18 @@ def file(tmp_path):
     return path
 
 
+def test_a_controls_reference_changes_nothing():
+    options = {"method": "poisson", "treat": "x", "controls": "kind"}
+    plain, other = (frames.fit(shops(), **options, **more) for more in ({}, {"reference": ["kind=b"]}))
+    for side in ("estimate", "raw"):
+        assert figures(getattr(other, side)["x"]) == pytest.approx(figures(getattr(plain, side)["x"]))
+
+
+def test_an_outcome_is_not_its_own_exposure(fwl, file):
+    run = fwl("fit", file, "--method", "poisson", "--y", "price", "--treat", "c", "--exposure", "price")
+    assert run.code == 3 and "its own --exposure" in run.err
+
+
 def test_the_table_reads_the_coefficient(fwl, file):
     def table(*options):
         return " ".join(fwl("fit", file, "--method", "poisson", "--y", "y", "--treat", *options).out.split())
@@ -291,6 +303,7 @@ def test_the_table_reads_the_coefficient(fwl, file):
     "options",
     [
         ["--y", "ly", "--derive", "ly = ln(y)"],
+        ["--y", "log10(abs(y))"],
         ["--y", "net", "--method", "poisson"],
         ["--y", "y", "--method", "poisson", "--exposure", "week"],
     ],

@@ -99,13 +99,13 @@ def _words(fault: Fault, model: Model) -> tuple[str, str]:
     is_in_place = bool(sql) and fault.column.startswith(sql)
     name = (sql if re.fullmatch(r"\w+\([^()]*\)", sql) else f"({sql})") if is_in_place else name
     finite = f"--where {shlex.quote(f'abs({name}) < 1e308')}"
-    logged = re.fullmatch(r"ln\s*\(([^()]*)\)", sql.strip(), re.IGNORECASE)
+    logged = re.fullmatch(r"(?:ln|log10|log2)\s*\(((?:[^()]|\([^()]*\))*)\)", sql.strip(), re.IGNORECASE)
     if fault.kind == "undefined" and fault.value == -np.inf and logged and fault.column in model.y:
         outcome, positive = shlex.quote(logged[1].strip().strip('"')), shlex.quote(f"{logged[1].strip()} > 0")
         return (
             "is the logarithm of zero",
             f"Leaving zeros out biases the estimate. --method poisson --y {outcome} keeps them, and its coefficients "
-            f"read the same way. To leave them out all the same: --where {positive}.",
+            f"read as with ln. To leave them out all the same: --where {positive}.",
         )
     return {
         "below_zero": (

@@ -95,6 +95,7 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     _check_roles(roles.model)
     _check_modifiers(roles.model)
     _check_numeric(roles)
+    _check_left_by_trees(roles)
     if (model.time or model.panel) and not (model.periods or roles.placing):
         raise InputError(
             "--time and --panel apply to lag(), lead(), diff(), --se nw, --se dk and --method did. "
@@ -209,6 +210,24 @@ def _check_roles(model: Model) -> None:
             raise InputError(
                 f"'{term_name(twice[0])}' is in both --instruments and {option}. An exogenous regressor belongs in "
                 "--controls alone, where it instruments itself."
+            )
+
+
+def _check_left_by_trees(roles: Roles) -> None:
+    """Trees can learn any function of the controls, and so a treatment that is one."""
+    model, controls = roles.model, union(roles.model.controls)
+
+    def is_determined(name: str) -> bool:
+        sql = model.derive.get(name)
+        if name in controls or sql is None or calls(sql, SHIFTS):
+            return name in controls
+        return all(map(is_determined, roles.mentions[sql].values()))
+
+    for term in model.treat if model.method == "dml" else ():
+        if all(map(is_determined, term)):
+            raise InputError(
+                f"The controls determine the treatment '{term_name(term)}', so trees would leave nothing of it. "
+                "Take what it is made from out of --controls, or use --method ols."
             )
 
 

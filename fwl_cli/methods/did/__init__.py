@@ -9,9 +9,9 @@ import numpy as np
 
 from fwl_cli.batch import Batch, Mask, Sample
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.methods import Answer, Command, Method
+from fwl_cli.methods import Answer, Command, Method, submodel
 from fwl_cli.methods.did.adoption import EVENT, Adoption, adoption_of, is_untreated
-from fwl_cli.methods.did.imputation import Imputed, references_of_controls
+from fwl_cli.methods.did.imputation import Imputed
 from fwl_cli.records.request import Model, Request
 from fwl_cli.records.result import Caution, Failure, Fit, Imputation
 from fwl_cli.regression.fitted import Fitted, terms_in_test
@@ -146,7 +146,7 @@ def _fit_leads(model: Model, sample: Sample, leads: Mapping[str, int]) -> dict[s
     """On the untreated rows alone, so that no effect leaks into them. By outcome."""
     if not leads:
         return {}
-    placebo = replace(model, treat=tuple((name,) for name in leads), reference=references_of_controls(model))
+    placebo = submodel(model, treat=tuple((name,) for name in leads))
     try:
         untreated = sample.narrowed(is_untreated, "filtered")
         records = Fitted(placebo, untreated.changed(partial(_lead_dummies, leads))).estimate()

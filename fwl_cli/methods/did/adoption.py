@@ -11,6 +11,7 @@ import numpy as np
 from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample, label
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.keys import tally
+from fwl_cli.methods import submodel
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted
 
@@ -61,7 +62,7 @@ def _treatment(model: Model, sample: Sample) -> _Treatment:
             f"--method did needs a treatment of 0 and 1, or of two levels, but '{name}' has {len(levels):,}. "
             "Give --treat a condition that holds in the treated rows."
         )
-    (term,) = Fitted(replace(model, controls=(), absorb=(), slopes={}, cluster=(), test=()), sample).terms
+    (term,) = Fitted(submodel(model, controls=(), absorb=(), slopes={}, cluster=(), test=()), sample).terms
     labels = [label(levels.value(code)[0]) for code in range(2)]
     codes = (0, 1) if term == f"{name}={labels[1]}" else (1, 0)
     return _Treatment(name, term, codes, tuple(labels[code] for code in codes))
@@ -78,7 +79,7 @@ def adoption_of(model: Model, sample: Sample) -> Adoption:
         unit = int(reversals[0])
         advice = "Leave out the rows after it ends with --where, or use --method ols."
         if treatment.codes:
-            advice += f" If {on} is the untreated level, say --reference {shlex.quote(f'{name}={on}')}."
+            advice += f" If '{on}' marks the rows before adoption, say --reference {shlex.quote(f'{name}={on}')}."
         raise InputError(
             f"--method did needs a treatment that stays on, but '{name}' goes back to {off} in {len(reversals):,} of "
             f"the units: {_named(sample, panel, unit)} has {on} in {label(times.value(first[unit])[0])} and {off} in "

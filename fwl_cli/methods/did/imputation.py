@@ -10,6 +10,7 @@ from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.keys import distinct
 from fwl_cli.level_sums import LevelSums, Totals
+from fwl_cli.methods import submodel
 from fwl_cli.methods.did.adoption import EVENT, Adoption, is_untreated
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted, LinearEstimates, Predictor
@@ -92,13 +93,9 @@ class Imputed:
         return tables
 
 
-def references_of_controls(model: Model) -> dict[str, str]:
-    return {name: level for name, level in model.reference.items() if name not in model.treat[0]}
-
-
 def _first_stage(model: Model, untreated: Sample) -> tuple[Fitted, Callable[[Batch], Floats]]:
     """The effects and controls on the untreated rows, and from any batch to each outcome's fitted values."""
-    plain = replace(model, treat=(), reference=references_of_controls(model), cluster=(), test=(), adjust=None)
+    plain = submodel(model, treat=(), cluster=(), test=(), adjust=None)
     fitted = Fitted(plain, untreated)
     if len(fitted.outcomes) == len(untreated.outcomes):
         return fitted, fitted.predictor(everywhere=True)

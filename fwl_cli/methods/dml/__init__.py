@@ -12,8 +12,8 @@ from typing import ClassVar
 
 from fwl_cli.batch import Sample, factor_of
 from fwl_cli.errors import InputError, missing_extra
-from fwl_cli.methods import Answer, Command, Method
-from fwl_cli.records.request import Model, Request, term_name, union
+from fwl_cli.methods import Answer, Command, Method, submodel
+from fwl_cli.records.request import Model, Request, union
 from fwl_cli.records.result import Caution, CrossFit, FirstStep, Fit
 from fwl_cli.regression.fitted import Fitted, read_test
 
@@ -57,7 +57,11 @@ class DoubleMachineLearning(Method):
         return LIBRARY_BYTES + rows * (BYTES_PER_ROW + per_row)
 
     def fit(self, model: Model, sample: Sample) -> Answer:
-        _refuse_unidentified(model)
+        if model.slopes:
+            raise InputError(
+                "--method dml does not take absorbed slopes, which would hide the controls' curves from the trees. "
+                "Absorb the factor alone, and add the column to --controls."
+            )
         terms = sum(len(sample.factors[f]) if (f := factor_of(t, sample.categories)) else 1 for t in model.treat)
         sample.memory.require(self.footprint(model, sample.rows, terms), f"Growing trees on {sample.rows:,} rows")
         linear = Fitted(model, sample)
@@ -72,7 +76,7 @@ class DoubleMachineLearning(Method):
         residuals, steps = cross_fit(linear)
         seconds = perf_counter() - start
         weights = WEIGHT if model.weights else None
-        last = replace(model, treat=tuple((term,) for term in linear.terms), weights=weights)
+        last = submodel(model, treat=tuple((term,) for term in linear.terms), weights=weights)
         fitted = Fitted(last, residuals)
         answers = {record.outcome: record for record in fitted.estimate()}
         for i, record in enumerate(records):
@@ -80,20 +84,6 @@ class DoubleMachineLearning(Method):
                 answer = answers[record.outcome]
                 records[i] = _joined(record, answer, steps, seconds) if isinstance(answer, Fit) else answer
         return Answer(records, fitted, linear)
-
-
-def _refuse_unidentified(model: Model) -> None:
-    if model.slopes:
-        raise InputError(
-            "--method dml does not take absorbed slopes, which would hide the controls' curves from the trees. "
-            "Absorb the factor alone, and add the column to --controls."
-        )
-    for term in model.treat:
-        if set(term) <= set(union(model.controls)):
-            raise InputError(
-                f"The controls determine the treatment '{term_name(term)}', so trees would leave nothing of it. "
-                f"Move '{term[0]}' to --treat, or use --method ols."
-            )
 
 
 def _joined(linear: Fit, answer: Fit, steps: CrossFit, seconds: float) -> Fit:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch, Floats, Ints, Sample, factor_of
+from fwl_cli.methods import submodel
 from fwl_cli.methods.dml.folds import deal
 from fwl_cli.methods.dml.trees import CrossFitter, Features, tamed
 from fwl_cli.records.request import Model, Term, union
@@ -36,7 +37,7 @@ def cross_fit(linear: Fitted) -> tuple[Sample, CrossFit]:
         changed = sample.changed(partial(_looked_up, places, columns))
         return replace(changed, outcomes=outcomes, coarse=sample.coarse.difference(names), weights=(1.0, 1.0))
 
-    on_controls = replace(model, y=names, treat=(), weights=WEIGHT, se=None, cluster=())
+    on_controls = submodel(model, y=names, treat=(), weights=WEIGHT, se=None, cluster=())
     lines = [
         Solved(on_controls, having({**targets, WEIGHT: np.where(fold, HELD_OUT, 1) * weights}, names)).predictor()
         for fold in folds

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.methods import Answer, Command, Method
+from fwl_cli.methods import Answer, Command, Method, submodel
 from fwl_cli.methods.poisson.counts import Counts, Margins, arms_of
 from fwl_cli.methods.poisson.newton import Newton, no_convergence
 from fwl_cli.methods.poisson.separation import without_empty_levels, without_separated
@@ -47,6 +47,8 @@ class Poisson(Method):
         return _converged(model, sample).sample
 
     def fit(self, model: Model, sample: Sample) -> Answer:
+        if model.exposure in sample.outcomes:
+            raise NotEstimableError(f"'{model.exposure}' is its own --exposure, so its rate is 1 in every row.")
         start, whole, newton = perf_counter(), sample, _converged(model, sample)
         if not model.treat:
             fitted = newton.last_step()
@@ -89,7 +91,7 @@ def _converged(model: Model, sample: Sample) -> Newton:
 
 def _raw(counts: Counts, model: Model, sample: Sample, margins: Margins) -> Mapping[str, Estimate]:
     """The Poisson fit of the same rows without controls and effects; empty where there is none."""
-    bare = replace(model, controls=(), absorb=(), slopes={}, test=(), show_controls=False)
+    bare = submodel(model, controls=(), absorb=(), slopes={}, test=(), show_controls=False)
     newton = Newton(counts, bare, sample, replace(margins, rates={}))
     with suppress(NotEstimableError):
         if newton.converges(MOST_STEPS) and isinstance(fit := newton.last_step().estimate()[0], Fit):

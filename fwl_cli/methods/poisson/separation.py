@@ -12,6 +12,7 @@ import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Mask, Sample, factor_of
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.methods import submodel
 from fwl_cli.methods.poisson.counts import Counts, Margins, margins_of
 from fwl_cli.methods.poisson.newton import WEIGHT, Index, index_of, steps_model, with_columns
 from fwl_cli.records.request import Model, Term, term_name
@@ -49,7 +50,7 @@ def without_separated(counts: Counts, model: Model, sample: Sample, fall: Index)
     combination = _search(counts, model, sample, partial(_rectified, counts, fall, 1.0, False))
     if combination is None:
         return sample
-    untreated = replace(model, treat=())
+    untreated = submodel(model, treat=())
     by_controls = _search(counts, untreated, sample, combination) or _search(counts, untreated, sample)
     if by_controls is None:
         raise _treatment_separates(counts, model, sample, combination)
@@ -87,7 +88,7 @@ def _search(counts: Counts, model: Model, sample: Sample, guess: Combination | N
 
 def _treatment_separates(counts: Counts, model: Model, sample: Sample, combination: Combination) -> NotEstimableError:
     def is_needed(term: Term) -> bool:
-        return not _search(counts, replace(model, treat=tuple(t for t in model.treat if t != term)), sample)
+        return not _search(counts, submodel(model, treat=tuple(t for t in model.treat if t != term)), sample)
 
     culprits = [term for term in model.treat if len(model.treat) == 1 or is_needed(term)] or list(model.treat)
     rows = sum(sample.source.map(partial(_separated_rows, combination), "separation"))
