@@ -50,7 +50,7 @@ def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> S
         on = int(label(sample.factors[(name,)].value(1)[0]) == arm)
     if arm not in arms or not (panels := sample.source.first(partial(_staying_on, name, on, panels))):
         return records
-    spans = {panel: _Spans(sizes[panel.unit]) for panel in panels}
+    spans = {panel: Spans(sizes[panel.unit]) for panel in panels}
     negative, scale = 0.0, float(fitted.full.bread[0, 0])
     factors = list(dict.fromkeys(factor for panel in panels for factor in (panel.unit, panel.factor)))
     task = partial(_gather, factors, bool(model.freq_weights), scale)
@@ -84,7 +84,7 @@ def _message(name: str, unit: Term, time: str, share: float) -> str:
     )
 
 
-class _Spans:
+class Spans:
     """Each unit's last untreated period and first treated one."""
 
     NONE = np.int32(2**31 - 1)
@@ -111,7 +111,7 @@ def _staying_on(name: str, on: int, panels: Sequence[_Panel], batch: Batch) -> l
     kept = []
     for panel in panels:
         levels, units = np.unique(batch.codes[panel.unit][:GLANCE], return_inverse=True)
-        spans = _Spans(len(levels))
+        spans = Spans(len(levels))
         spans.add(units, panel.periods[batch.codes[panel.factor][:GLANCE]], treated)
         kept += [panel] * spans.stays_on
     return kept

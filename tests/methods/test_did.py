@@ -255,6 +255,19 @@ def test_months_in_digits_have_no_gap_at_new_year():
     assert found.estimate["d@3"].coef == pytest.approx(expected.estimate["d@3"].coef)
 
 
+def test_the_never_treated_are_not_lost_in_silence(fwl):
+    def run(treatment):
+        return fwl("fit", *ADOPTION[:3], "--treat", treatment, *DID[7:], "--format", "json").fit
+
+    (message,) = (each["message"] for each in run("year >= adopted")["warnings"] if each["code"] == "missing_treatment")
+    assert run(message.split("make it ")[1].split(" to compare")[0])["n"] == 600
+
+
+def test_a_category_has_an_event_study_too(fwl):
+    run = fwl("plot", *ADOPTION, "--treat", "if(post, 'yes', 'no')", *DID[7:], "--leads", "2")
+    assert run.code == 0 and "periods since treatment" in run.out
+
+
 def test_a_lagged_outcome_is_no_control():
     warned = ["moved_control" in [w.code for w in fit(panel(), controls=[c]).warnings] for c in ("lag(y)", "lag(x)")]
     assert warned == [True, False]

@@ -297,6 +297,7 @@ def test_the_table_reads_the_coefficient(fwl, file):
     assert f"With x higher by 1, mean y changes by {100 * np.expm1(coef):.1f}%" in table("x")
     assert "With kind=b rather than a" in table("kind")
     assert "R²" not in table("x", "--controls", "c")
+    assert table("x", "c", "kind").count("95% interval") == 1
 
 
 @pytest.mark.parametrize(

@@ -49,11 +49,12 @@ def recorded_treatments(fit: Fit) -> Iterator[Treatment]:
     """From the names of the answer's terms. A reference level comes first, since its place is not recorded."""
     left = list(fit.estimate)
     for name, use in fit.treatments.items():
-        periods = {term: found[1] for term in left if (found := re.fullmatch(rf"{re.escape(name)}@(-?\d+)", term))}
+        overall = left[0] if fit.did else name  # Of a category, it is the treated level.
+        periods = {term: found[1] for term in left if (found := re.fullmatch(rf"{re.escape(overall)}@(-?\d+)", term))}
         if periods:
             # The average over all periods is in the note.
-            yield Treatment(name, SINCE, tuple((period, term) for term, period in periods.items()))
-            left = [term for term in left if term not in (name, *periods)]
+            yield Treatment(overall, SINCE, tuple((period, term) for term, period in periods.items()))
+            left = [term for term in left if term not in (overall, *periods)]
         elif use.kind != "number" and (treatment := _parsed(name, use.reference, _own(name, fit, left))):
             yield treatment
             left = [term for term in left if term not in treatment.terms]

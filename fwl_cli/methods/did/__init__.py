@@ -168,6 +168,11 @@ def _cautions(
     if lost := imputed.sample.dropped.unimputed:
         message = f"The effect leaves out {lost:,} of the treated rows, which no untreated rows can stand in for."
         cautions.append(Caution("unimputed_rows", message))
+    ((treatment,),), sample = model.treat, adoption.sample
+    if sample.emptied.get(model.absorb[0]) and sample.missing_by_column.get(treatment):
+        filled = f"coalesce({model.derive[treatment]}, false)" if treatment in model.derive else "0"
+        message = f"Rows in which '{treatment}' is missing are left out. If never-treated units are among them, "
+        cautions.append(Caution("missing_treatment", f"{message}make it {filled} to compare with those too."))
     asked = range(-(model.leads or 0), 0 if model.horizon is None else model.horizon + 1)
     if empty := len(asked) - sum(event in asked for event in found):
         first = next(event for event in asked if event not in found)

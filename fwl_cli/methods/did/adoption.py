@@ -12,6 +12,7 @@ from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample, label
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.keys import tally
 from fwl_cli.methods import submodel
+from fwl_cli.methods.staggered import Spans
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted
 
@@ -107,18 +108,17 @@ def _last_untreated_and_first_treated(
     units, periods = len(sample.factors[panel]), len(sample.factors[time])
     is_dense = units * periods <= CELLS_PER_ROW * sample.rows
     sample.memory.require(units * periods if is_dense else 16 * sample.rows, "The search for repeated periods")
-    last, first = np.full(units, -1, np.int32), np.full(units, periods, np.int32)
+    spans = Spans(units)
     seen, keys = np.zeros(units * periods if is_dense else 0, bool), list[Ints]()
     for unit, period, treated in _rows(treatment, panel, time, sample):
-        np.maximum.at(last, unit, np.where(treated, np.int32(-1), period))
-        np.minimum.at(first, unit, np.where(treated, period, np.int32(periods)))
+        spans.add(unit, period, treated)
         if is_dense:
             seen[unit * periods + period] = True
         else:
             keys.append(unit * periods + period)
     if np.count_nonzero(seen if is_dense else np.diff(np.sort(np.concatenate(keys)), prepend=-1)) < sample.rows:
         raise _repeated(treatment, panel, time, sample, seen, keys)
-    return last, first
+    return spans.last, np.minimum(spans.first, periods)
 
 
 def _rows(treatment: _Treatment, panel: Term, time: Term, sample: Sample) -> Iterator[tuple[Ints, Ints, Mask]]:

@@ -39,6 +39,8 @@ def comparison(model: Model, fit: Fit, shared: Sequence[Line] = ()) -> list[Bloc
     view = view_of(model)
     blocks: list[Block] = [list(_heading(model, fit)), *view.answer(model, fit)]
     compared: list[Block] = [[Line(view.compared)] if view.compared else [], grid]
+    if view.name and is_long and fit.agree and not (model.controls or model.absorb):
+        compared = []  # It would repeat the answer, figure for figure.
     readings = list(map(Line, view.readings(model, fit)))  # They are of the answer, so they stand next to it.
     compared = [readings, *compared] if view.name else [*compared, readings]
     inference: list[Block] = [thin, *further_inference(model, [fit])]

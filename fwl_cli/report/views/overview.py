@@ -156,4 +156,5 @@ def _detail_cells(level: float, fit: Fit) -> Iterator[tuple[str, str]]:
         yield f"{name} levels", f"{effect.levels:,}"
     if fit.absorbed:
         yield "parameters", f"{fit.parameters:,}"
+    if fit.absorbed and fit.within_r2 is not None:
         yield "within R²", share(fit.within_r2)

@@ -174,6 +174,8 @@ class ToNumber(Step):
                 raise InputError(
                     f"{self.source.origin} needs numbers, but {self.source.subject} holds text, such as "
                     f"{verdicts.shown(stray)}. Compare it with text in single quotes, or for dates use year(…)."
+                    + " For an interaction, write : for * and name each side too."
+                    * ("*" in self.source.origin)
                 )
             raise InputError(
                 f"{self.source.origin} needs numbers, but {self.source.subject} has {verdicts.shown(stray)}. "

@@ -24,7 +24,7 @@ class ExperimentView(MethodView):
 
     def answer(self, model: Model, fit: Fit) -> list[Block]:
         terms, readout = list(fit.estimate), _readout(fit)
-        lifts = _lift_columns([(fit, term) for term in terms], model.level)
+        lifts = {} if _no_lift(fit) else _lift_columns([(fit, term) for term in terms], model.level)
         if fit.controls:
             lifts["variance removed"] = [_removed(fit, term) for term in terms]
         base = f"Lift is over {figure(readout.adjusted_mean, _place(fit))}, the adjusted mean of {_reference(fit)}."
@@ -32,7 +32,7 @@ class ExperimentView(MethodView):
         return [
             _arms(fit),
             term_grid("effect", terms, term_columns(fit, terms, model.level)),
-            [] if _no_lift(fit) and not fit.controls else term_grid("", terms, lifts),
+            term_grid("", terms, lifts) if lifts else [],
             list(map(Line, lines)),
         ]
 
