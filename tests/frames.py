@@ -24,17 +24,6 @@ class Rows:
         return f"row {row + 1} of its batch"
 
 
-_KEPT = {}
-
-
-def keep(part):
-    return id(_KEPT.setdefault(id(part), part))
-
-
-def kept(key):
-    return _KEPT[key]
-
-
 def frame_table(frame, batch):
     pieces = [Rows(rows) for rows in frame.iter_slices(batch)]
     return Stack("frame", [(Sheet("frame", "Arrow", frame.columns, frame.dtypes, pieces, frame.height), {})], Reading())

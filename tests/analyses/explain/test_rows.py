@@ -11,7 +11,6 @@ from pytest import approx
 from fwl_cli.analyses.explain import rows
 from fwl_cli.data.execution.stream import Threads
 from fwl_cli.regression.partial import leverage
-from tests import frames
 from tests.analyses.explain.brute import Brute, explain, only, simulated
 from tests.frames import Rows, fit
 
@@ -172,8 +171,6 @@ def test_the_passes_travel_to_workers_and_bring_back_little(monkeypatch):
     options = {"batch": 20_000, "held": False, "controls": "a", "absorb": "g h", "benchmark": "a"}
     monkeypatch.setattr(rows, "MOST_REMOVED", 500)
     local = only(data, **options)
-    # A file's part travels as its place in the file, and not with its rows as a frame's does.
-    monkeypatch.setattr(frames.Rows, "__reduce__", lambda part: (frames.kept, (frames.keep(part),)))
     monkeypatch.setattr(Threads, "map", remote)
     monkeypatch.setattr(Threads, "remote", True)
     monkeypatch.setattr(Rows, "__reduce__", as_reference, raising=False)
