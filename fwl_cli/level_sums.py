@@ -27,7 +27,7 @@ class LevelSums:
         self._held = min(stop - low, len(codes))
         self._pieces: list[tuple[Ints | slice, Floats]] = [
             (slice(low, stop), _summed(codes - low if low else codes, stop - low, values))
-            if stop - low <= len(codes)
+            if stop - low <= len(codes) * (1 + is_product(values))
             else (codes, values.copy("K"))
         ]
 
@@ -46,14 +46,19 @@ class LevelSums:
 
     def settle(self) -> None:
         """Add the pieces to the table."""
-        for levels, values in self._pieces:
+        pieces, self._pieces = self._pieces, []
+        rows = [(codes, values) for codes, values in pieces if not isinstance(codes, slice)]
+        if rows and is_product(rows[0][1]) and self.size <= 2 * sum(len(codes) for codes, _ in rows):
+            codes, values = np.concatenate([codes for codes, _ in rows]), np.concatenate([own.T for _, own in rows]).T
+            pieces = [piece for piece in pieces if isinstance(piece[0], slice)]
+            pieces.append((slice(0, self.size), _summed(codes, self.size, values)))
+        for levels, values in pieces:
             if isinstance(levels, slice):
                 self._up_to(levels.stop)[levels] += values
                 continue
             for start in range(0, len(levels), CACHED_ROWS):
                 for column, row in zip(self._up_to(self.size).T, values[:, start : start + CACHED_ROWS], strict=True):
                     np.add.at(column, levels[start : start + CACHED_ROWS], row)
-        self._pieces = []
 
     def _up_to(self, stop: int) -> Floats:
         # Levels are cleared as they are reached. Adding to the untouched pages of np.zeros would fault twice for each.
