@@ -98,7 +98,7 @@ def _check_references(losses: Losses) -> None:
     model = losses.design.model
     for name in model.reference:
         terms = [term for term in model.regressors if name in term]
-        if set(terms) <= set(model.treat):
+        if terms and set(terms) <= set(model.treat):
             uses = losses.design.uses(terms, losses.basis.lost)
             if all(use.reference is None for use in uses.values()):
                 others = term_name(tuple(column for column in terms[0] if column != name))

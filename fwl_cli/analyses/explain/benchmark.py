@@ -59,9 +59,7 @@ def find_benchmark(typed: Sequence[str], run: Run) -> Benchmark:
     named, slopes = names.absorbed(typed, "--benchmark")
     for factor, columns in slopes.items():
         if set(columns) != set(model.slopes.get(factor, ())):
-            raise InputError(
-                f"--benchmark takes '{factor}' with all its slopes in --absorb. Name it alone."
-            )
+            raise InputError(f"--benchmark takes '{factor}' with all its slopes in --absorb. Name it alone.")
     held = model.controls + model.absorb
     for term in named:
         if set(term) not in map(set, held):
