@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model, Term, Value
 from fwl_cli.records.result import DroppedRows
 
@@ -29,7 +30,7 @@ class Computed(Protocol):
     def __getitem__(self, rows: slice | Ints, /) -> NDArray[Any]: ...
 
 
-@dataclass(frozen=True)
+@frozen()
 class Batch:
     """Some rows. Dropping rows sets `kept` and copies no numeric column."""
 
@@ -90,7 +91,7 @@ class Values(Protocol):
         """All of them, where they are periods: whole numbers as they are, and dates in their own spacing."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Levels:
     """What the codes of a factor stand for. A factor is one column or several combined."""
 
@@ -128,7 +129,7 @@ def label(value: Value) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Sample(ABC):
     """The rows that one fit uses. Every level occurs, and no value is missing."""
 

@@ -1,6 +1,7 @@
 """Sums that add up over blocks, batches and machines."""
 
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, Self
 
@@ -105,6 +106,15 @@ def _one_a_row(rows: int) -> tuple[Floats, Ints]:
 
 class Totals(dict[Any, Any]):
     """Named things that add with `+=`: numbers, arrays, `LevelSums` and other `Totals`."""
+
+    @staticmethod
+    def of(batches: Iterable["Totals"]) -> "Totals":
+        """The grand total."""
+        total = Totals()
+        for found in batches:
+            total += found
+            total.settle()
+        return total
 
     def __iadd__(self, other: "Totals") -> Self:
         for key, value in other.items():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby, islice
 from time import perf_counter
@@ -25,6 +25,7 @@ from fwl_cli.data.spec.derived import uses
 from fwl_cli.data.spec.options import check_options
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.methods import Command, method_of
 from fwl_cli.multiple_tests import with_adjusted
 from fwl_cli.records.request import Allowance, Model, Progress, Request, Term, whole_name
@@ -40,13 +41,13 @@ GROUPS_PER_TASK = 100
 SMALL_GROUP = 2**13  # rows
 
 
-@dataclass(frozen=True)
+@frozen()
 class Records:
     fits: tuple[Fit, ...]
     failures: tuple[Failure, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Outcome(Records):
     """What became of the outcomes that share one sample."""
 
@@ -145,7 +146,7 @@ def _open_input(requests: Sequence[Request], progress: Progress | None, reserve:
         yield _Input(table, Stream(table.parts, workers, progress), memory, clock)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Input:
     table: Table
     parts: Stream

@@ -1,7 +1,7 @@
 """Every column of a file as a fit would read it, with its statistics or the reason for refusing it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from fwl_cli.data.types.rule import Use
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
 from fwl_cli.data.types.shapes import Seen
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Reading, Request, union
 from fwl_cli.records.result import Caution
 
@@ -61,7 +62,7 @@ def overview(file: str, reading: Reading, only: Sequence[str] = (), **options: A
         }
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Read:
     """A column in each part, before the filter."""
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from fwl_cli.analyses.settings import Option
 from fwl_cli.cli.options import PAPER
 from fwl_cli.cli.streams import emit, rendered
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import union
 from fwl_cli.records.result import Result
 from fwl_cli.report.figures import counted
@@ -35,7 +35,7 @@ _ENDINGS = {"": "table", ".txt": "table", ".json": "json", ".csv": "csv", ".md":
 _option = partial(Option, section=PAPER)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Paper:
     title: Annotated[str | None, _option("TEXT", "A title; in LaTeX, the caption of a table environment.")] = None
     labels: Annotated[tuple[str, ...], _option("TEXT...", "A heading for each column, in place of (1), (2), ...")] = ()

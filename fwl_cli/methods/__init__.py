@@ -1,12 +1,13 @@
 """Ways to take the controls out. Each is a module here, named as in --method, that defines `METHOD`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, ClassVar, Literal
 
 from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.methods.staggered import with_negative_weights
 from fwl_cli.records.request import Choices, Model, Request, SeChoice, union
 from fwl_cli.records.result import Failure, Fit
@@ -19,7 +20,7 @@ _ONE_MODEL = ("explain", "residualize")
 _UNSET = Request("")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Answer:
     records: Sequence[Fit | Failure]  # one for each outcome; without a treatment, only the failures
     fitted: Fitted | None  # what plot, explain and residualize see

@@ -6,12 +6,13 @@ residual there (de Chaisemartin and D'Haultfœuille 2020).
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Ints, Mask, label
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Term, term_name
 from fwl_cli.records.result import Caution, Failure, Fit
 from fwl_cli.regression.fitted import Fitted, Rows
@@ -20,7 +21,7 @@ GLANCE = 2**14  # rows, in which most other treatments are already seen to switc
 ROUNDING = 1e-7  # a residual of the treatment that is smaller is zero
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Panel:
     """A way to read the absorbed factors as units and periods."""
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Term
 from fwl_cli.records.result import Arm
 from fwl_cli.regression import ols
@@ -27,7 +28,7 @@ MOST_RETRIES = 3
 JOINT_BYTES = 56  # for each cell of the joint system, while it is factorised
 
 
-@dataclass(frozen=True)
+@frozen()
 class Comparison:
     solutions: Mapping[str, Solution]  # "fwl"; with a treatment "ols" and mostly "raw"; and one for each other test
     size: Size

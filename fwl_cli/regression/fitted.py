@@ -1,13 +1,14 @@
 """A model fitted to a sample: all that the rest of the program sees of `regression`. It is in the user's units."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Sample
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums
 from fwl_cli.records.request import Item, Model, Term, Value
 from fwl_cli.records.result import Failure, Fit
@@ -52,7 +53,7 @@ T = TypeVar("T")
 MOST_LEVERAGE_WORK = 2e9  # rows times the levels outside the largest factor
 
 
-@dataclass(frozen=True)
+@frozen()
 class Line:
     """A regression as FWL leaves it. A coefficient is the weighted inner product of its lever with the outcome."""
 
@@ -64,7 +65,7 @@ class Line:
     scatter: Columns  # the same; but with instruments, about the line on the first-stage predictions
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rows:
     """A block of the sample's rows."""
 

@@ -1,13 +1,14 @@
 """Fitted values, for the sample's rows or for any others, and the weight that each row has in them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Mask
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.clock import Clock
@@ -22,7 +23,7 @@ NEGLIGIBLE = 1e-5  # of a change in the coefficients that the sample cannot dete
 LEAST_SPREAD = 1e-200  # so that a column of zeros tolerates no other value, whatever its unit
 
 
-@dataclass(frozen=True)
+@frozen()
 class Predictor:
     """From a batch to k values for each row, (k, rows). It can be pickled."""
 
@@ -105,10 +106,10 @@ def _null_effects(effects: Effects, frame: Frame) -> list[Mapping[Term, Floats |
 
 def representer_of(equations: Equations, loadings: Callable[[Batch], Floats], count: int) -> Predictor:
     """With Z the regressors and dummies, it is Z (Z'WZ)⁻¹ Σ loading · z."""
-    basis, frame, totals = equations.basis, _of_regressors(equations), Totals()
-    for found in equations.sample.everywhere.map(partial(_loaded, frame, equations.factors, loadings), "imputing"):
-        totals += found
-        totals.settle()
+    basis, frame = equations.basis, _of_regressors(equations)
+    totals = Totals.of(
+        equations.sample.everywhere.map(partial(_loaded, frame, equations.factors, loadings), "imputing")
+    )
     if not totals:
         return Predictor(frame, Formula(np.zeros((count, len(frame.built))), {}))
     by_level = {part: totals[part].table for part in (*equations.factors, *frame.wide)}

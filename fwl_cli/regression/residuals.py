@@ -1,7 +1,7 @@
 """The second pass: form each regression's real residuals, test them, and gather what its variance needs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import combinations
 from time import perf_counter
@@ -9,6 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from fwl_cli.batch import Floats, Mask, Sample
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import SPARSE_WIDTH, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.clock import Clock
@@ -29,7 +30,7 @@ TOLERANCE = 1e-10  # of a residual's projection on a control or on a factor, aga
 SHARED = "residuals"  # the stage that is charged with the work that is no method's own
 
 
-@dataclass(frozen=True)
+@frozen()
 class Task:
     """A regression, and how it is to be reported: the terms' coefficients are `rows` @ its own + `offset`."""
 
@@ -86,7 +87,7 @@ class Task:
         return (self.regressors if mixture is None else mixture @ self.regressors) | self.regression.residuals
 
 
-@dataclass(frozen=True)
+@frozen()
 class Solution:
     """A regression on regressors of about unit norm. The terms' coefficients are `rows` @ `coef` + `offset`."""
 
@@ -109,7 +110,7 @@ class Solution:
     by_cluster: Callable[[Term], ClusterLeverage]
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Probe:
     """What a task does to each block. It holds no source, so it can travel to a worker."""
 

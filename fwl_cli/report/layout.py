@@ -1,13 +1,14 @@
 """What a report holds, apart from how it is written. All text here is raw: each writer escapes it its own way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from fwl_cli.frozen import frozen
 
 Tone = Literal["plain", "strong", "quiet", "good", "bad"]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Line:
     """A sentence or a few, which the writer may wrap."""
 
@@ -15,7 +16,7 @@ class Line:
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Row:
     """A label and its figures. Without figures, it heads the rows below it."""
 
@@ -24,7 +25,7 @@ class Row:
     tone: Tone = "plain"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Grid:
     header: Sequence[Row]
     body: Sequence[Row]

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from fwl_cli.analyses.check.criteria import Criteria
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model
 from fwl_cli.records.result import Estimate, Failure, Fit, Result
 from fwl_cli.report.formats.json_format import model_choices
@@ -18,7 +18,7 @@ from fwl_cli.report.views.verdicts import Verdict
 _ROUNDING = 1e-10
 
 
-@dataclass(frozen=True)
+@frozen()
 class Baseline:
     saved: Result
     criteria: Criteria

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -16,6 +16,7 @@ from fwl_cli.analyses.check.expectations import Expectation, judge_expectations,
 from fwl_cli.analyses.faults import as_fwl_error
 from fwl_cli.data.write.output import check_destination, whole_file
 from fwl_cli.errors import FwlError, InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.pipeline import run_many
 from fwl_cli.records.request import Progress
 from fwl_cli.records.result import Result
@@ -28,7 +29,7 @@ from fwl_cli.report.views.verdicts import Fault, Judgement, Verdict, exit_code
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Plan:
     """What can be read before the fit, which may be long."""
 

@@ -1,18 +1,18 @@
 """What a check asks. Each field of `Criteria` is an option of `fwl check` and a key of a check file."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
 from fwl_cli.analyses.settings import Option
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Request
 
 _DEFAULTS = {"max_drift": 3.0, "max_n_change": 0.25, "max_arm_change": 0.25, "max_se_ratio": 2.0}
 _option = partial(Option, section="Checks")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Criteria:
     expect: Annotated[
         tuple[str, ...], _option("SQL", "Must hold on each row of fit --format csv. May be repeated.")
@@ -35,7 +35,7 @@ class Criteria:
         return _DEFAULTS[name] if given is None else given
 
 
-@dataclass(frozen=True)
+@frozen()
 class Check:
     name: str
     request: Request

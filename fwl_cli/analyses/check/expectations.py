@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 
 import polars as pl
 
 from fwl_cli.data.spec.expressions import compile_sql, names_in
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Value, term_name, union
 from fwl_cli.records.result import Fit, Result
 from fwl_cli.report.formats import rows
@@ -35,7 +35,7 @@ _MINDS_NULL = re.compile(r"\b(null|coalesce|ifnull)\b", re.IGNORECASE)
 _ANY_FIGURE = (-1e100, 0.0, 1e100)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Expectation:
     text: str
     sql: str

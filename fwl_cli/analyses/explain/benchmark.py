@@ -1,12 +1,13 @@
 """How strong an observed control is: what the same rows leave unexplained without it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fwl_cli.batch import Sample
 from fwl_cli.data.spec.names import Names
 from fwl_cli.data.spec.sql.syntax import tokens_of
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.pipeline import Run
 from fwl_cli.records.explanation import JOINER
 from fwl_cli.records.request import Model, Term, term_name, whole_names
@@ -14,7 +15,7 @@ from fwl_cli.records.result import Fit
 from fwl_cli.regression.fitted import Fitted
 
 
-@dataclass(frozen=True)
+@frozen()
 class Squares:
     """The weighted sums of squares that a regression leaves."""
 
@@ -29,7 +30,7 @@ def squares_of(fitted: Fitted) -> Squares:
     )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Benchmark:
     """One control or absorbed factor, or several taken together."""
 

@@ -5,16 +5,15 @@ pull = lever × residual and share = lever². It falls by d once Σ (pull / d + 
 largest such scores get there soonest. The controls are refitted too, which is allowed for row by row.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fwl_cli.analyses.explain.passes import Pulls
 from fwl_cli.analyses.explain.ranking import Largest
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Aim:
     term: int
     outcome: int
@@ -27,7 +26,7 @@ class Aim:
         return scores
 
 
-@dataclass(frozen=True)
+@frozen()
 class Queue:
     """Rows in the order of their removal, once for each copy, with running totals."""
 

@@ -1,19 +1,19 @@
 """A pass over the sample that hands each row's lever and residual to some collectors."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.frozen import frozen
 from fwl_cli.regression.fitted import Fitted, Rows
 
 LEAST_ROOM = 1e-6  # below it, dividing by 1 − leverage would magnify rounding error
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pulls:
     """A block's rows. Levers and residuals are scaled to a sum of squares of 1, analytic weights included.
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.analyses.explain.candidates import Queue
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.frozen import frozen
 from fwl_cli.records.explanation import Removal
 from fwl_cli.records.result import Estimate
 
@@ -15,7 +15,7 @@ Refit = Callable[[Ints], Estimate | None]
 CROSSED = 1 + 1e-9  # an estimate that lands on the line, as it can in whole numbers, has not crossed it
 
 
-@dataclass(frozen=True)
+@frozen()
 class Effort:
     tries: int
     slack: float  # how far past the line a proposal aims
@@ -27,7 +27,7 @@ THOROUGH = Effort(tries=12, slack=1.0, promise=0.5, narrows=True)
 QUICK = Effort(tries=3, slack=1.01, promise=1.0, narrows=False)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Goal:
     """To carry the coefficient across zero, or else the end of its interval that is nearer to zero."""
 
@@ -60,7 +60,7 @@ class Goal:
         return -self.start.coef
 
 
-@dataclass(frozen=True)
+@frozen()
 class Search:
     goal: Goal
     refit: Refit

@@ -1,16 +1,16 @@
 """How strong an omitted confounder would have to be, by Cinelli and Hazlett (2020)."""
 
 import math
-from dataclasses import dataclass
 
 from fwl_cli.distributions import t_critical
+from fwl_cli.frozen import frozen
 from fwl_cli.records.explanation import Bound
 from fwl_cli.records.result import Estimate
 
 MULTIPLES = (1, 2, 3)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Classical:
     coef: float
     se: float

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.analyses.plot.levels import Treatment
 from fwl_cli.analyses.plot.scales import padded
 from fwl_cli.batch import Floats, label
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import Axis, Chart, Entry
 from fwl_cli.records.request import Model
 from fwl_cli.records.result import Estimate, Fit
@@ -19,7 +19,7 @@ WIDE = 8  # an interval this many times as long as the median one does not stret
 SPARSE = 3  # numbered levels that leave more steps than this for each are codes, and are spaced evenly
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Key:
     outcome: str
     subject: str

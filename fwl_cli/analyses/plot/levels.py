@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fwl_cli.batch import factor_of, label
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import SINCE
 from fwl_cli.records.request import Term, Value, term_name
 from fwl_cli.records.result import Fit
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fwl_cli.regression.fitted import Fitted
 
 
-@dataclass(frozen=True)
+@frozen()
 class Treatment:
     name: str
     across: str  # the column whose levels tell its terms apart; empty for a number

@@ -1,18 +1,18 @@
 """The two columns to which FWL reduces a regression, with the controls and without them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.batch import Floats
+from fwl_cli.frozen import frozen
 from fwl_cli.regression.fitted import Columns, Fitted, Line, Rows
 
 Subject = tuple[str, str]
 """A treatment term and an outcome."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Planes:
     """Places the rows of a block in each subject's raw plane, and then in each one's residual plane."""
 

@@ -1,7 +1,6 @@
 """The first pass: a seeded sample of the rows and the extremes of all, from which the axes and bins are laid out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,12 +8,13 @@ import numpy as np
 from fwl_cli.analyses.plot.planes import Planes
 from fwl_cli.analyses.plot.random_numbers import SAMPLING, uniform
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.frozen import frozen
 from fwl_cli.regression.fitted import Columns, Fitted, Rows
 
 PREVIEW_ROWS = 50_000
 
 
-@dataclass(frozen=True)
+@frozen()
 class Preview:
     """The sample is in random order, so its first rows are a sample too."""
 

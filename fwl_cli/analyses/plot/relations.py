@@ -1,7 +1,7 @@
 """The raw and the residual scatter of an outcome against a term."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fwl_cli.analyses.plot.preview import take_preview
 from fwl_cli.analyses.plot.scales import Column, minorities_of, padded
 from fwl_cli.analyses.plot.windows import Window, WindowSums, sum_windows
 from fwl_cli.batch import Floats
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import Axis, BinMeans, Density, Pair, Points, Relation, Scatter, Slope
 from fwl_cli.records.result import Estimate, Fit
 from fwl_cli.regression.fitted import Fitted
@@ -18,7 +19,7 @@ from fwl_cli.regression.fitted import Fitted
 CELLS = (60, 120)  # the fewest and the most along an axis; between them, enough rows fall in each to look smooth
 
 
-@dataclass(frozen=True)
+@frozen()
 class Marking:
     """How rows are to be shown."""
 

@@ -1,11 +1,12 @@
 """How to show one column: the ends of its axis, the jitter of its ties and the edges of its bins."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Mask
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import Axis, Pair
 
 TAIL = 0.05  # on each side; the rows between the tails are the core
@@ -16,7 +17,7 @@ FEW_VALUES = 12
 JITTER = 0.3  # of the gap between few values
 
 
-@dataclass(frozen=True)
+@frozen()
 class Column:
     """A column as the preview saw it."""
 

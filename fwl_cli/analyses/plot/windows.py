@@ -1,7 +1,6 @@
 """The second pass: every row counted into a cell or a bin, or as outside the axes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,11 +9,12 @@ from fwl_cli.analyses.plot.planes import Planes
 from fwl_cli.analyses.plot.random_numbers import JITTER_X, JITTER_Y, uniform
 from fwl_cli.analyses.plot.scales import inside
 from fwl_cli.batch import Floats, Ints, Mask
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import Axis, Pair
 from fwl_cli.regression.fitted import Columns, Fitted, Rows
 
 
-@dataclass(frozen=True)
+@frozen()
 class Window:
     """The part of a plane that is shown, and what to sum in it."""
 
@@ -34,7 +34,7 @@ class Window:
         return [column + width * (uniform(rows, seed) - 0.5) if width else column for column, width, seed in axes]
 
 
-@dataclass(frozen=True)
+@frozen()
 class WindowSums:
     outside: float  # rows
     squares: Floats  # (2,) along x about the pivot: outside the window, and in all

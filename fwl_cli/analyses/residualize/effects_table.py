@@ -1,13 +1,13 @@
 """The absorbed effects as one long table, with a row for each outcome, factor and level."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from fwl_cli.batch import Levels
 from fwl_cli.data.dataset.dictionary import Dictionary
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, term_name, union
 from fwl_cli.regression.fitted import Fitted, LevelEffects
 from fwl_cli.report.formats.escape import spreadsheet
@@ -17,7 +17,7 @@ WITH_CONSTANT, MEAN_ZERO = "with constant", "mean zero"
 _MAY_NEED_ESCAPING = r"^\s*[-+=@]|[\pC\p{Zl}\p{Zp}]"
 
 
-@dataclass(frozen=True)
+@frozen()
 class FactorEffects:
     outcomes: Sequence[str]
     levels: Levels

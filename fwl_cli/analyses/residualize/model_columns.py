@@ -4,7 +4,7 @@ All of it comes from the dataset's batches, so it does not matter how a column w
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,11 +13,12 @@ import polars as pl
 from fwl_cli.batch import MISSING, Batch, Floats
 from fwl_cli.data.sample.counts import Coder, Rule
 from fwl_cli.data.sample.pool import Pool
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Term, union
 from fwl_cli.regression.fitted import Fitted, Predictor
 
 
-@dataclass(frozen=True)
+@frozen()
 class Prediction:
     """From rows as they were read to each outcome's fitted values and errors. It can be pickled."""
 
@@ -52,7 +53,7 @@ class Prediction:
         return (values for pair in zip(fitted, errors, strict=True) for values in pair)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Added:
     name: str
     sources: Sequence[str]  # the model's columns that it rests on

@@ -4,7 +4,6 @@ They are codes such as -999, and numbers spelt unlike any in the rows that pass,
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -15,11 +14,12 @@ from fwl_cli.batch import Batch, Mask
 from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.spec.derived import PASSES, DerivedReader
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
+from fwl_cli.frozen import frozen
 
 LEAST_CODE = 96
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Screen:
     reader: DerivedReader
     roots: Mapping[str, set[str]]  # of each of the model's columns

@@ -24,6 +24,7 @@ from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.write.cells import Cells, beside, spread
 from fwl_cli.data.write.output import check_apart, check_destination, frame_format, write_frames
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.pipeline import Records, Run, open_run
 from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Result
@@ -35,7 +36,7 @@ WRITER_BYTES, PASS_BYTES = 100 * 2**20, 40 * 2**20  # the latter for a second pa
 _IMPUTING = " To impute untreated outcomes, replace --panel and --time by --absorb, and --treat D by --where 'D = 0'."
 
 
-@dataclass(frozen=True)
+@frozen()
 class Wanted:
     out: str = "-"
     only: bool = False
@@ -44,7 +45,7 @@ class Wanted:
     effects: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Written:
     result: Result
     rows: int

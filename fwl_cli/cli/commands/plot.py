@@ -1,6 +1,6 @@
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from fwl_cli.cli.printing import new_names
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, notify, page
 from fwl_cli.errors import InputError, missing_extra
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Request
 from fwl_cli.records.result import Result
 from fwl_cli.report.formats.terminal import WIDTH
@@ -24,7 +25,7 @@ _FORMATS = ("png", "svg", "pdf")
 _option = partial(Option, section="A picture for a paper")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Print:
     title: Annotated[str | None, _option("TEXT", "The heading, in place of the model's description; '' for none.")] = (
         None

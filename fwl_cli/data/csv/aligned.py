@@ -3,17 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from fwl_cli.data.csv.header import find_header
 from fwl_cli.data.csv.rows import Row, is_number
+from fwl_cli.frozen import frozen
 
 _TOKEN = re.compile(r'"[^"]*+(?:""[^"]*+)*"(?!\S)|\S+')
 _GAP = re.compile(r"\s{2,}|\t")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Layout:
     width: int
     cuts: tuple[int, ...]  # where each column starts, if they keep their places from line to line

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import polars as pl
@@ -25,6 +25,7 @@ from fwl_cli.data.files.lines import END, Lines, parse_lines
 from fwl_cli.data.files.sheet import PART_ROWS, Hints, Sheet, Stored
 from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Reading
 from fwl_cli.records.result import Caution
 
@@ -34,7 +35,7 @@ _PROBE_BYTES = 1 << 15
 _HIDDEN_POINT = "\x01"
 
 
-@dataclass(frozen=True)
+@frozen()
 class TextPiece:
     """From the line feed before its first row to the one after its last."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fwl_cli.data.csv.aligned import Layout, find_layout
 from fwl_cli.data.csv.header import BODY_ROWS, Header, find_header, name_key
@@ -11,6 +11,7 @@ from fwl_cli.data.csv.rows import Body, Row, split_rows
 from fwl_cli.data.files.lines import END, Lines, line_starts
 from fwl_cli.data.files.sheet import Stored
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Reading
 
 _SEPARATORS = "\t;|,"  # The comma loses a tie, since it is also a decimal mark.
@@ -20,7 +21,7 @@ _RULE = r"(?=.*--)[-+=:|,;\t ]+"
 _NEAR = 10  # lines above those that --lines names, where a second table's header may be
 
 
-@dataclass(frozen=True)
+@frozen()
 class Dialect:
     separator: str
     columns: tuple[str, ...]
@@ -49,7 +50,7 @@ def find_dialect(file: Stored, reading: Reading, lines: Lines | None, wanted: Co
     raise InputError(f"{file.name} is empty.")
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Search:
     file: Stored
     separator: str | None

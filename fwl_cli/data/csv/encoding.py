@@ -4,7 +4,6 @@ import codecs
 import mmap
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from fwl_cli.data.files.sheet import Stored
 from fwl_cli.data.files.spool import BLOCK, Spool
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Caution
 
 _HEAD = 1 << 16
@@ -20,7 +20,7 @@ _CACHED = 1 << 19
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Text:
     file: Stored
     has_hash: bool = True  # If not, no line is a comment. The pass that checks the encoding learns it for little.

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import normalize
 
 from fwl_cli.data.csv.rows import Body, Row, body_of, is_number
+from fwl_cli.frozen import frozen
 
 BODY_ROWS = 20
 
 
-@dataclass(frozen=True)
+@frozen()
 class Header:
     separator: str
     rows: Sequence[Row]  # itself, and those under it

@@ -4,13 +4,13 @@ Every `data` here starts and ends with a line feed.
 """
 
 import re
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 LONGEST_LINE = 16 << 20
 _BLOCK = 1 << 18  # a multiple of 64 that stays in the cache
@@ -24,7 +24,7 @@ class DamageError(Exception):
     """Its arguments: the lines of the data before the faulty one, and the rest of a sentence about it."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Records:
     data: bytes  # in strict quoting
     ends: NDArray[np.intp]  # record i lies between the line feeds at ends[i] and ends[i + 1]

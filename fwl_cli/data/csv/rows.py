@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 from fwl_cli.data.files.sheet import MOST_COLUMNS
 from fwl_cli.data.types.shapes import BLANKS
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 # Looser than the rule that types a column: it only tells a row of data from a row of words.
 NUMBER = r"[-+−($€£¥₹ ]*(?:[0-9][0-9.,'’ \u00a0\u202f]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?[ \u00a0%$€£)]*"
@@ -26,7 +26,7 @@ def is_word(cell: str) -> bool:
     return not (_NO_WORD.fullmatch(cell) or is_number(cell))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Row:
     cells: list[str]
     last_line: int  # from 0
@@ -40,7 +40,7 @@ class Row:
         return self.cells[0].startswith("#") and not re.fullmatch("#N/A|#[A-Z/0]+[!?]", self.cells[0])
 
 
-@dataclass(frozen=True)
+@frozen()
 class Body:
     """Some rows of data, by which other rows are judged."""
 

@@ -1,7 +1,7 @@
 """Every row of some columns, typed and coded once. It knows no model."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from hashlib import blake2b
 from itertools import accumulate
@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from fwl_cli.batch import Batch, Ints
 from fwl_cli.data.dataset.dictionary import Dictionary, Encoder
 from fwl_cli.data.execution.stream import Stream
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Term
 
 T = TypeVar("T")
 BYTES_PER_VALUE = 120  # of a dictionary while it grows
 
 
-@dataclass(frozen=True)
+@frozen()
 class Summary:
     """Of a numeric column."""
 
@@ -46,7 +47,7 @@ class Summary:
         return Summary(max(self.largest, other.largest), gaps, self.coarse or other.coarse)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Columns:
     """One part, before its levels have codes."""
 
@@ -70,7 +71,7 @@ def as_array(column: pl.Series) -> NDArray[Any]:
     return column.rechunk().to_numpy()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Dataset:
     parts: Stream  # of the file, unread
     sizes: Sequence[int]  # the rows in each part

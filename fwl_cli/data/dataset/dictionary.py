@@ -4,7 +4,6 @@ Values are numbered as they first occur in the file, and then sorted where that 
 on threads, batch sizes or a hash.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ import polars as pl
 from fwl_cli.batch import MISSING, Ints
 from fwl_cli.data.dataset.key_table import KeyTable, grown
 from fwl_cli.data.dataset.periods import spacing
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Value
 
 ALWAYS_SORTED = 2**14  # levels of text
@@ -130,7 +130,7 @@ def _order(values: pl.Series) -> Ints:
     return order
 
 
-@dataclass(frozen=True)
+@frozen()
 class Dictionary:
     """A column's distinct values, by code."""
 

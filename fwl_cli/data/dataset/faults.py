@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from fwl_cli.data.files.protocol import Table
 from fwl_cli.data.spec.derived import PASSES
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, union
 
 # Squares and their sums must stay inside double precision.
@@ -23,7 +23,7 @@ LARGEST = 1e140
 MOST_FREQUENT = 1e12  # so that a batch's count of rows stays exact
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fault:
     column: str
     kind: str

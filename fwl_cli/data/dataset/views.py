@@ -1,7 +1,7 @@
 """What each model takes from a file, and the one read that serves them all."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,10 +16,11 @@ from fwl_cli.data.files.protocol import Reader, Table
 from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model, union
 
 
-@dataclass(frozen=True)
+@frozen()
 class View:
     """A model's columns. Called on a part, it reads them."""
 

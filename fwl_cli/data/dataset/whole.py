@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import accumulate
 from shlex import quote
@@ -21,6 +21,7 @@ from fwl_cli.data.spec.sql.whole import Shift, Summary, Whole
 from fwl_cli.data.spec.transforms import moments
 from fwl_cli.data.types.reader import Evidence
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model
 
 # Bytes a row: of a cell that is held, and of what is made of the cells to sort them or to find their neighbours.
@@ -29,14 +30,14 @@ _NUMBER, _TEXT, _SORTING, _PLACING = 9, 40, 9, 28
 Stored = tuple[pl.DataFrame, Evidence]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ShiftedPart(Part):
     """With its own rows of each shifted column, so that no more than those travel to a worker."""
 
     shifted: dict[int, pl.Series] = field(default_factory=dict)  # by the step's token
 
 
-@dataclass(frozen=True)
+@frozen()
 class Prepared:
     """Parts that the readers can now compute every column for."""
 

@@ -5,12 +5,12 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, cast
 from uuid import uuid4
 
 from fwl_cli.data.execution.stream import ahead
 from fwl_cli.errors import InputError, missing_extra
+from fwl_cli.frozen import frozen
 
 T = TypeVar("T")
 CONNECT_SECONDS = 3
@@ -18,7 +18,7 @@ FETCH_SECONDS = 300  # for a finished task, whose worker may just have died
 WORKER_SECONDS = 20  # how long to wait while the cluster has no worker
 
 
-@dataclass(frozen=True)
+@frozen()
 class Cluster:
     client: Any
     address: str
@@ -63,7 +63,7 @@ class Cluster:
             ) from error
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Opaque:
     """Keeps Dask from reading a tuple as a task."""
 

@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from fwl_cli.batch import Batch, Computed
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Progress
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class Workers(Protocol):
         """Results in order, with few of them waiting at a time."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Threads:
     count: int
     remote: ClassVar[bool] = False
@@ -54,7 +55,7 @@ def reported(results: Iterable[T], stage: str, total: int, progress: Progress | 
         yield result
 
 
-@dataclass(frozen=True)
+@frozen()
 class Stream:
     items: Sequence[Any]  # what `steps` turn into batches, at each pass
     workers: Workers

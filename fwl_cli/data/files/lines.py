@@ -3,19 +3,19 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from fwl_cli.data.files.sheet import Stored
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 END = sys.maxsize
 _BLOCK = 1 << 20
 
 
-@dataclass(frozen=True)
+@frozen()
 class Lines:
     spans: tuple[tuple[int, int], ...] = ((1, END),)  # in order, from 1, and with both ends
 

@@ -1,16 +1,17 @@
 """A part of the table: one piece of a large file, or several small files together."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import polars as pl
 
 from fwl_cli.data.files.sheet import Hints, Piece
+from fwl_cli.frozen import frozen
 
 _MOST_MEMBERS = 64
 
 
-@dataclass(frozen=True)
+@frozen()
 class Member:
     """A piece, with its file's columns matched to the table's."""
 
@@ -28,7 +29,7 @@ class Member:
                 for at in sources]  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen()
 class Part:
     members: tuple[Member, ...]
 

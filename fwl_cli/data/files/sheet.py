@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Protocol, Self
 
 import polars as pl
 
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Caution
 
 MOST_COLUMNS = 100_000
 PART_ROWS = 200_000
 
 
-@dataclass(frozen=True)
+@frozen()
 class Stored:
     """A regular file as it was when first seen. `name` is the user's, even where `path` is a temporary copy."""
 
@@ -62,7 +63,7 @@ def failures_of(name: str, *kinds: type[BaseException]) -> Iterator[None]:
         raise InputError(f"Cannot read {name}, which may be damaged or cut off: {reason}") from error
 
 
-@dataclass(frozen=True)
+@frozen()
 class Hints:
     """Columns of a text file that may be parsed straight to floats. Where that fails, they come as text."""
 
@@ -87,7 +88,7 @@ class Piece(Protocol):
     def locate(self, row: int) -> str: ...
 
 
-@dataclass(frozen=True)
+@frozen()
 class Sheet:
     name: str
     format: str

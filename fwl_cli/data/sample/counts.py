@@ -11,11 +11,12 @@ import numpy as np
 from fwl_cli.batch import MISSING, Batch, Ints, Mask
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct, tally
 from fwl_cli.records.request import Term, term_name
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rule:
     """The one mask of a fit: `keep`, then missing values, then zero weights."""
 
@@ -37,7 +38,7 @@ class Rule:
         return mask & (batch.column(self.weights) != 0) if self.weights else mask
 
 
-@dataclass(frozen=True)
+@frozen()
 class Keys:
     """A factor's possible levels, as integers: the batch's codes for it, or else its columns' codes raveled."""
 

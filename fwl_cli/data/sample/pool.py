@@ -1,7 +1,7 @@
 """The rows that a model's samples are drawn from."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -14,6 +14,7 @@ from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.sample.counts import Keys, Rule
 from fwl_cli.data.spec.derived import PASSES
 from fwl_cli.data.spec.transforms import Figures
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import present
 from fwl_cli.records.request import Term, Value
 
@@ -21,7 +22,7 @@ NARROW_READ = 24 * 2**20  # bytes that a read of few columns leaves of its threa
 JOINED_ROWS = 2**14
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pool:
     """All of a dataset's rows, or one group's. Those that fail the filter are still among them."""
 

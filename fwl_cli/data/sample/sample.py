@@ -1,7 +1,7 @@
 """From a pool of rows to the sample of one fit: one mask, and one lookup from the dataset's codes to the sample's."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,13 +14,14 @@ from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.sample.singletons import peel_singletons
 from fwl_cli.data.spec.derived import is_number
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model, Term, term_name
 from fwl_cli.records.result import DroppedRows
 
 NEARLY_EVERY_ROW = 0.9
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class DrawnSample(Sample):
     source: Stream
     all_rows: Stream
@@ -106,7 +107,7 @@ def draw_sample(
     return sample
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Selection:
     source: Stream
     recode: Callable[[Batch], Batch]  # gives any rows the selection's codes

@@ -1,7 +1,7 @@
 """A model's view of a table: its stored columns, its derived ones, and its filter, for every row."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from shlex import quote
 from typing import TYPE_CHECKING, Any, cast
@@ -33,6 +33,7 @@ from fwl_cli.data.types.rule import TEXT, Typed, Use
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
 from fwl_cli.data.types.shapes import Tally
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Caution
 
@@ -44,7 +45,7 @@ __all__ = ["PASSES", "DerivedReader", "derived_reader", "is_number", "stored_rea
 Levels = Mapping[str, pl.Series]
 
 
-@dataclass(frozen=True)
+@frozen()
 class PartEvidence:
     stored: Evidence
     steps: Sequence[Any]
@@ -53,7 +54,7 @@ class PartEvidence:
     moderators: Sequence[Any]
 
 
-@dataclass(frozen=True)
+@frozen()
 class DerivedReader:
     stored: ColumnReader  # may be shared with other models, and hold their columns too
     roles: Roles

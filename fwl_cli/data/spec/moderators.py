@@ -1,18 +1,18 @@
 """Warn where a treatment's interaction lacks one of its own parts, whose effect it would then take on."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from shlex import quote
 
 import polars as pl
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Term, term_name
 from fwl_cli.records.result import Caution
 
 _ROWS = 2000
 
 
-@dataclass(frozen=True)
+@frozen()
 class Moderator:
     """A column that is in the model only through `term`, unless it is constant within the levels of some factor."""
 

@@ -1,7 +1,7 @@
 """A model's SQL, compiled: its derived columns, its filter, and the columns that it takes otherwise than SQL does."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -15,6 +15,7 @@ from fwl_cli.data.spec.sql.tree import columns_in
 from fwl_cli.data.spec.sql.whole import Shift, Summary, Whole
 from fwl_cli.data.spec.transforms import Figures
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Value, term_name, union
 
 PASSES = ""
@@ -23,14 +24,14 @@ PASSES = ""
 _FINAL = HIDDEN + "final "
 
 
-@dataclass(frozen=True)
+@frozen()
 class Assignment:
     name: str
     steps: Sequence[Step]  # that run first
     expression: pl.Expr
 
 
-@dataclass(frozen=True)
+@frozen()
 class Program:
     model: Model
     inputs: frozenset[str]  # the stored columns that it reads

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.items import itemised, with_items
 from fwl_cli.data.spec.names import Names, distinct, is_sql
 from fwl_cli.data.spec.sql.syntax import SHIFTS, calls
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Request, Term, term_name, union
 
 EVERY_OTHER = "..."
@@ -19,7 +20,7 @@ MOST_CLUSTERS = 6
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Roles:
     model: Model
     mentions: Mapping[str, Mapping[str, str]]  # for each SQL text, its names as typed and as the file spells them

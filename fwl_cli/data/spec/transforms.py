@@ -6,13 +6,13 @@ with a row for each group.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.frozen import frozen
 
 Figures = Mapping[str, Any]
 """Numbers and tuples of them, by their keys in the JSON."""
@@ -23,7 +23,7 @@ MOST_CANCELLED = 1e3  # the ratio of a power's size to its variation, beyond whi
 CACHED_ROWS = 2**14
 
 
-@dataclass(frozen=True)
+@frozen()
 class Transform:
     function: str
     argument: float = 0.0

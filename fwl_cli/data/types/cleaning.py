@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from fwl_cli.data.types.shapes import BLANKS, repeats
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 MARKS = ("NA", "NaN", "nan", "NAN", "null", "NULL", "Null", "n/a", "N/A", "#N/A", "<NA>", ".", r"\N")
 _COMBINING = "[\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Marks:
     """What stands for a missing value in one column."""
 

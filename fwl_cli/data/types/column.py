@@ -1,7 +1,7 @@
 """Convert one column of a part to its type, and gather the evidence on that type."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 import polars as pl
@@ -12,9 +12,10 @@ from fwl_cli.data.types.labels import Labels, as_levels, levels_type, with_unlab
 from fwl_cli.data.types.rule import REFUSED, Rule, Typed, Use, could_be_codes, is_measurement
 from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, tally_few, to_floats
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Column:
     position: int
     use: Use

@@ -1,8 +1,8 @@
 """Dates and timestamps from text, in the usual spellings."""
 
-from dataclasses import dataclass
-
 import polars as pl
+
+from fwl_cli.frozen import frozen
 
 # A year of two digits is taken to lie in the hundred years from this one.
 CENTURY_START = 1940
@@ -46,7 +46,7 @@ _FIELDS = "year month day first other name quarter week hour minute second half 
 _ISO = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Dates:
     """For each cell, null where it is no date."""
 

@@ -1,7 +1,7 @@
 """Read columns with a guess at their types, and judge the guess on all the evidence."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -13,19 +13,20 @@ from fwl_cli.data.files.sheet import Hints
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.rule import Rule, could_be_codes
 from fwl_cli.data.types.shapes import Seen, Tally
+from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Caution
 
 _WATCHED_COLUMNS = 2
 
 
-@dataclass(frozen=True)
+@frozen()
 class Evidence:
     part: Part
     tallies: Sequence[Tally | None]
     peaks: Sequence[Peak]
 
 
-@dataclass(frozen=True)
+@frozen()
 class ColumnReader:
     columns: tuple[Column, ...]
     stored: tuple[pl.DataType, ...]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from shlex import quote
 
@@ -10,6 +10,7 @@ import polars as pl
 
 from fwl_cli.data.types.shapes import CURRENCY, NUMBERS, Seen, Shape, Tally, to_floats
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 _FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.POINT_OR_GROUP, Shape.COMMA_OR_GROUP, Shape.UNMARKED)
 _DIGITS = r"[-+−]?\d[\d.,' ]*"
@@ -30,7 +31,7 @@ _BESIDE_CODES = "(?i:others?|unknown|global|world|row|rest of .*)|[A-Z]{2}[0-9_]
 _ANSWERS = {"YES", "MALE", "HIGH", "LOW"}  # capitals, but words: beside them NA is no code
 
 
-@dataclass(frozen=True)
+@frozen()
 class Use:
     """All about a model that bears on how one of its columns is typed."""
 
@@ -44,7 +45,7 @@ class Use:
     declared: bool = False  # the format says that it is text
 
 
-@dataclass(frozen=True)
+@frozen()
 class Typed:
     dtype: pl.DataType
     decimal: str = "."
@@ -56,7 +57,7 @@ REFUSED = Typed(pl.String(), refused=True)
 """Text for now, to be judged again on what SQL leaves of it."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rule:
     decimal: str | None  # as the user gave it
     separator: str | None

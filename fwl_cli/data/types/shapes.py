@@ -8,6 +8,8 @@ from functools import cache
 
 import polars as pl
 
+from fwl_cli.frozen import frozen
+
 CURRENCY = "[$€£¥₹₩₽]"
 # Trimmed from a cell: white space, the invisible marks that come with pasted text, and DOS's end of file.
 BLANKS = " \t\n\v\f\r\x1a\x85\xa0\u202a\u202c\u202f\u2060\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x2010)))
@@ -58,7 +60,7 @@ def shape_of(cell: str) -> Shape:
     return Shape[match.lastgroup]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Seen:
     """How many cells have a shape, and the first of them."""
 

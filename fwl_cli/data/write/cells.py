@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from fwl_cli.batch import Floats, Ints
 from fwl_cli.data.execution.stream import Workers
 from fwl_cli.data.files.protocol import Reader, Table
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Numbers:
     """A reader whose numeric columns replace the stored text."""
 
@@ -28,7 +29,7 @@ class _Numbers:
         }
 
 
-@dataclass(frozen=True)
+@frozen()
 class Cells:
     """Some columns of a table. They are named by position, since a header's names may repeat or be empty."""
 

@@ -3,13 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample, label
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import tally
 from fwl_cli.methods import submodel
 from fwl_cli.methods.staggered import Spans
@@ -22,7 +23,7 @@ NEVER = np.iinfo(np.int64).min
 CELLS_PER_ROW = 8  # up to which a byte for each unit and period is smaller than a key for each row
 
 
-@dataclass(frozen=True)
+@frozen()
 class Adoption:
     sample: Sample  # with the column EVENT
     term: str  # the treatment, or its treated level
@@ -31,7 +32,7 @@ class Adoption:
     rows_before: Mapping[int, int]  # by the number of periods until adoption; only with --leads
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Treatment:
     """From a batch to a number that is 1 in treated rows and 0 in untreated ones."""
 

@@ -1,13 +1,14 @@
 """Fit the untreated rows, average what that fit leaves of the treated ones, and gather Gardner's (2022) scores."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.methods import submodel
@@ -164,7 +165,7 @@ def _sums(outcomes: Sequence[str], weight_column: str | None, panel: Term, batch
     return Totals(zip(horizons.tolist(), sums.T, strict=True)), batch.codes[panel]
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Means:
     """Combinations of the weighted sums over the treated rows at some horizons. None stands for all horizons."""
 

@@ -1,20 +1,20 @@
 """Which arm each row is in, and how many rows and clusters each arm has."""
 
 import shlex
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Sample, label
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import present
 from fwl_cli.records.request import Model, Term
 
 CONTROL = "control"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Assignment:
     """From a batch to each row's arm. It can be pickled."""
 
@@ -37,7 +37,7 @@ class Assignment:
         return self.weights(batch) if self.repeated else None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Arms:
     of: Assignment
     labels: list[str]

@@ -1,13 +1,14 @@
 """The controls as Lin's regression takes them: filled, centred, and crossed with the arms where each arm allows it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample, factor_of, label
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.methods.experiment.arms import Arms, Assignment
 from fwl_cli.records.request import Model, Term, term_name
@@ -19,7 +20,7 @@ COLLINEAR = 1e-9  # of a column's sum of squares in an arm
 MOST_IN_LONE_LEVELS = 0.05  # of the weight
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Control:
     """A term of --controls: the product of its numbers, in each level of its factor."""
 
@@ -36,7 +37,7 @@ class _Control:
         return np.prod(columns, axis=0, dtype=float) if columns[1:] else columns[0].astype(float, copy=False)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Column:
     control: _Control
     mean: float  # once the gaps are filled
@@ -61,7 +62,7 @@ class _Column:
         return values
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Formed:
     """A column of one batch that is formed only for the block at hand, so that no n × K matrix is held."""
 
@@ -73,7 +74,7 @@ class _Formed:
         return self.column(self.batch, rows) if isinstance(rows, slice) else self[:][rows]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Controls:
     sample: Sample  # with a numeric column for each of `names`
     names: Sequence[str]
@@ -145,14 +146,10 @@ def _formed(columns: Mapping[str, _Column], batch: Batch) -> dict[str, _Formed]:
 
 
 def _total(sample: Sample, function: "partial[Totals]", stage: str) -> Totals:
-    totals = Totals()
-    for found in sample.source.map(function, stage):
-        totals += found
-        totals.settle()
-    return totals
+    return Totals.of(sample.source.map(function, stage))
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Span:
     """The least and the greatest cluster in each cell."""
 

@@ -1,18 +1,18 @@
 """The outcome of a Poisson fit as the user has it, and its sums."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Sample, label
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Model, Term
 from fwl_cli.records.result import Arm
 
 
-@dataclass(frozen=True)
+@frozen()
 class Counts:
     """Reads a batch. It holds no data, so it can travel to a worker."""
 
@@ -30,7 +30,7 @@ class Counts:
         return np.asarray(batch.column(self.exposure), float) if self.exposure else np.ones(len(batch))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Margins:
     """Weighted sums."""
 

@@ -5,13 +5,14 @@ With index η and mean μ = exposure · exp(η), the working outcome is η + (y 
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Sample
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.methods.poisson.counts import Counts, Margins
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted, Predictor, Solved
@@ -42,7 +43,7 @@ def with_columns(sample: Sample, compute: Callable[[Batch], Mapping[str, Floats]
     return replace(changed, coarse=sample.coarse.difference(sample.outcomes), weights=(1.0, 1.0))
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Point:
     index: Index
     sample: Sample  # with the working outcome and weight at this index

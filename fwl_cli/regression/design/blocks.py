@@ -1,12 +1,13 @@
 """A batch as a run of small blocks of the model's columns, and the passes over them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Source
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import SPARSE_WIDTH, LevelSums, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.terms import Expansion
@@ -24,7 +25,7 @@ def cross(left: Floats, right: Floats) -> Floats:
     return product
 
 
-@dataclass(frozen=True)
+@frozen()
 class Dummies:
     """A column for each level of a factor, which holds `times`, or 1, in that level's rows."""
 
@@ -47,7 +48,7 @@ class Dummies:
         return product if self.times is None else product * self.times[:, None]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Slope:
     """An absorbed slope. In each level, its column is `scale` times what the earlier parts leave of the variable."""
 
@@ -74,7 +75,7 @@ class Slope:
         return left
 
 
-@dataclass(frozen=True)
+@frozen()
 class Block:
     frame: "Frame"
     batch: Batch
@@ -106,7 +107,7 @@ class Block:
         return values if self.weights is None else values * self.weights
 
 
-@dataclass(frozen=True)
+@frozen()
 class Frame:
     """Makes blocks of batches. It holds no data, so it can travel to a worker."""
 
@@ -207,11 +208,7 @@ class Frame:
 
     def total(self, source: Source, function: Callable[[Block], Totals], stage: str, least_width: int = 0) -> Totals:
         """One pass: the sum of `function` over all blocks, in the order of the file."""
-        totals = Totals()
-        for found in source.map(partial(self._batch_total, function, least_width), stage):
-            totals += found
-            totals.settle()
-        return totals
+        return Totals.of(source.map(partial(self._batch_total, function, least_width), stage))
 
     def _batch_total(self, function: Callable[[Block], Totals], least_width: int, batch: Batch) -> Totals:
         totals = Totals()
@@ -228,7 +225,7 @@ def _product(expansion: Expansion, batch: Batch, rows: slice) -> Floats:
     return product
 
 
-@dataclass(frozen=True)
+@frozen()
 class Formula:
     """How to form k new columns from a block: a weighted sum of its built columns, less a figure for each level."""
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums
 from fwl_cli.records.request import Allowance, term_name
 from fwl_cli.regression.design.blocks import Block, Frame, Part
@@ -23,7 +23,7 @@ BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
 PROBE, REPEATED = 1024, 0.8  # pairs are joined where so many rows show fewer than this share to be distinct
 
 
-@dataclass(frozen=True)
+@frozen()
 class PairPlan:
     shape: tuple[int, int]
     dense: bool

@@ -1,13 +1,13 @@
 """The cross-products of the one-hot encoded design, without the design."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Source
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct
 from fwl_cli.level_sums import Totals, is_product
 from fwl_cli.records.request import Term
@@ -15,7 +15,7 @@ from fwl_cli.regression.design.blocks import Block, Dummies, Formula, Frame, Par
 from fwl_cli.regression.design.pairs import Matrix, Pair, PairPlan, as_dense, in_threads
 
 
-@dataclass(frozen=True)
+@frozen()
 class Sums:
     gram: Floats  # (columns, columns)
     by_level: Mapping[Term, Floats]  # (levels, columns)

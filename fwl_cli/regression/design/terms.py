@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from fwl_cli.batch import Ints, Levels, Sample, Values, factor_of, label
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import INTERCEPT, Model, Term, Value, term_name
 from fwl_cli.records.result import ColumnUse
 
@@ -19,7 +19,7 @@ WIDE_COLUMNS, WIDE_CELLS = 16, 10**7  # from which sums by level are quicker tha
 _NUMBER = ColumnUse("number")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Expansion:
     """The dense columns of one term: the product of its numbers, once for each level of its factor that has a slot."""
 
@@ -37,7 +37,7 @@ class Expansion:
         return np.argsort(self.slots)[len(self.slots) - len(self.columns) :]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Roles:
     """Dense columns by role, in the order in which their rank is tested."""
 

@@ -1,12 +1,13 @@
 """Each absorbed level's effect and slopes, in the user's units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints, Mask
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block
@@ -17,7 +18,7 @@ from fwl_cli.regression.equations import Equations
 NEGLIGIBLE = 1e-6  # of the random changes that leave every fitted value as it is
 
 
-@dataclass(frozen=True)
+@frozen()
 class LevelEffects:
     """Of one absorbed factor, by its codes.
 

@@ -1,13 +1,14 @@
 """How many parameters the factors stand for."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Ints, Mask, Sample
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct
 from fwl_cli.records.request import Model, Term, term_name
 from fwl_cli.regression.design.blocks import Frame
@@ -23,7 +24,7 @@ ABSORBED = "absorbed by the fixed effects"
 COLLINEAR = "collinear with other controls"
 
 
-@dataclass(frozen=True)
+@frozen()
 class FactorCount:
     total: int = 0  # the constant included
     absorbed: Mapping[Term, int] = field(default_factory=dict)  # beyond the constant

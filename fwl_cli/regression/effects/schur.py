@@ -6,7 +6,7 @@ system is the Schur complement S = A − C' D⁻¹ C. It is singular: effects ar
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, combinations, compress, pairwise, permutations
 from typing import TypeVar
@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from fwl_cli.batch import Floats, Mask
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, in_threads
 from fwl_cli.regression.design.sums import crossed
@@ -25,7 +26,7 @@ THIN_LEVELS = 64
 ROUNDING = 1e-13  # the share of a level's weight below which what is left of it is rounding error
 
 
-@dataclass(frozen=True)
+@frozen()
 class Band:
     """A run of the levels of the largest factor, or of one of its slopes: the unit of work for a thread."""
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from fwl_cli.batch import Sample
 from fwl_cli.records.request import Model, term_name
 from fwl_cli.records.result import Caution, Fit
-from fwl_cli.regression.variance.carriers import Carriers
+from fwl_cli.regression.variance.carriers import LEAST, Carriers
 
 HIGH_VIF = 100
 WEAK_F = 10
@@ -16,11 +16,12 @@ def sample_cautions(model: Model, sample: Sample, carriers: Collection[Carriers]
     """`carriers` are those of the terms that few clusters or rows carry."""
     for cluster in model.cluster:
         if model.se_type == "cluster" and (effective := [each.effective for each in carriers if each.unit == cluster]):
+            allowed = model.df == "effective" and min(effective) >= LEAST
             yield Caution(
                 "few_clusters",
                 f"The treatment's variation rests on about {min(effective):.1f} of the "
                 f"{len(sample.factors[cluster]):,} clusters of '{term_name(cluster)}'. With so few, the SE tends to be "
-                "too small" + (", which the degrees of freedom allow for." if model.df == "effective" else "."),
+                "too small" + (", which the degrees of freedom allow for." if allowed else "."),
             )
     if model.se == "dk":
         periods = sample.factors[model.periods]

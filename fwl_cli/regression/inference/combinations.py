@@ -4,12 +4,12 @@ A few combinations then cost a few scores a row, however many controls there are
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import FwlError, InputError, NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import term_name
 from fwl_cli.regression import ols
 from fwl_cli.regression.equations import Equations
@@ -19,7 +19,7 @@ from fwl_cli.regression.partial.columns import Regression
 from fwl_cli.regression.residuals import Task
 
 
-@dataclass(frozen=True)
+@frozen()
 class Terms:
     """Their coefficients are `rows` times those of the working controls and treatments, plus `offset`."""
 

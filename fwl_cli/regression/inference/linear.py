@@ -1,11 +1,12 @@
 """Inference for estimates Σ c·y that are no regression's coefficients, from their scores in each cluster."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Sample
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Term
 from fwl_cli.records.result import Caution, Estimate, Thin, WaldTest
 from fwl_cli.regression.inference.cautions import sample_cautions
@@ -21,7 +22,7 @@ ByCluster = Mapping[Term, Floats]
 """For each crossing of the model's clusters, (levels, terms)."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class LinearEstimates:
     names: Sequence[str]
     coef: Mapping[str, Floats]  # by outcome, (terms,)
@@ -31,7 +32,7 @@ class LinearEstimates:
     sample: Sample  # whose codes the levels have
 
 
-@dataclass(frozen=True)
+@frozen()
 class Inference:
     estimates: Mapping[str, Estimate]
     thin: Mapping[str, Thin]

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import union, whole_name
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
@@ -25,7 +25,7 @@ class UnknownTermError(InputError):
         self.name = name
 
 
-@dataclass(frozen=True)
+@frozen()
 class Restrictions:
     """That `rows` times the terms' coefficients equal `values`. None follows from the others."""
 

@@ -6,12 +6,12 @@ Cholesky QR, in which a pivot too small to trust waits for the next round. The u
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Mask, Sample
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Term
 from fwl_cli.regression.clock import Clock
 from fwl_cli.regression.design.blocks import Formula, Frame
@@ -28,7 +28,7 @@ MOST_ROUNDS = 12
 SUMS_ERROR = 4e-13  # what the sums and the solver may leave of the columns that cancel to form a residual
 
 
-@dataclass(frozen=True)
+@frozen()
 class Loss:
     """Why a column has no variation of its own."""
 

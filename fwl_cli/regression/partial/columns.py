@@ -1,12 +1,12 @@
 """Columns that are known by their cross-products, and least squares among them. No row is touched here."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Mask
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.regression.design.blocks import Formula
 from fwl_cli.regression.partial.cholesky import inverse, ordered_root
 
@@ -22,7 +22,7 @@ class Space(Protocol):
         """How a pass forms k combinations of them, `weights` (k, columns)."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Columns:
     """k columns of the sample, which behave as a (k, rows) matrix would."""
 
@@ -68,7 +68,7 @@ class Columns:
         return self.space.formula(self.weights)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Regression:
     """Solved from the cross-products. The pass over its real residuals corrects `coef` and gives its variance."""
 

@@ -1,11 +1,11 @@
 """Each row's leverage in the full model, fixed effects included."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fwl_cli.batch import Floats
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, Dummies, Formula
@@ -17,7 +17,7 @@ MOST_LEVELS = 4000
 """Exact leverage inverts a dense matrix in the levels outside the largest factor."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _FactorShare:
     inverse: Floats  # (levels, 1), of the largest factor's weights
     crossed: Mapping[Term, Sequence[Matrix]]  # for it and each of its slopes, the pairs with each other factor
@@ -38,7 +38,7 @@ class _FactorShare:
         return share
 
 
-@dataclass(frozen=True)
+@frozen()
 class _LargestShare:
     """The factors together give a row at least the leverage that any one gives it alone."""
 
@@ -49,7 +49,7 @@ class _LargestShare:
         return share
 
 
-@dataclass(frozen=True)
+@frozen()
 class Leverage:
     orthonormal: Formula  # the regressors, net of the factors
     factors: _FactorShare | _LargestShare | None

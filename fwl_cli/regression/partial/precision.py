@@ -1,13 +1,13 @@
 """The precision with which the dense columns are stored, which bounds how finely their rank can be judged."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 
 from fwl_cli.batch import Batch, Floats, Mask
+from fwl_cli.frozen import frozen
 from fwl_cli.regression.design.blocks import Frame
 
 SINGLE = 6e-8  # the relative error of single precision
@@ -16,7 +16,7 @@ ROUNDED_DIGITS = range(7, 15)  # fewer significant digits are taken as exact, an
 SAMPLE_ROWS = 100
 
 
-@dataclass(frozen=True)
+@frozen()
 class Precision:
     """Norms of rounding error, one for each dense column."""
 

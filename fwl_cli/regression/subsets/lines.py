@@ -1,13 +1,12 @@
 """Many regressions at once, on columns that are known by their coordinates in an orthonormal basis of q columns."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints, Mask
+from fwl_cli.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Lines:
     """One regression for each subset."""
 

@@ -7,13 +7,14 @@ them, and is applied to each subset's own scores.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints, Mask, Sample
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, cross
@@ -29,7 +30,7 @@ LEAST_RUN = 8  # rows of one level that follow each other, from which summing th
 LEAST_MEAT = 1e-6  # of the sums that cancel to form it; a smaller one has lost too many digits
 
 
-@dataclass(frozen=True)
+@frozen()
 class Products:
     """Of each of `q` orthonormal columns with itself, with the later ones, and with each outcome's residual."""
 
@@ -77,7 +78,7 @@ class Products:
         return self.weights(np.concatenate([form, np.zeros((*form.shape[:-1], self.outcomes))], axis=-1))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Moments(Variance):
     """It takes a variance's place in the pass over the fullest model's residuals."""
 

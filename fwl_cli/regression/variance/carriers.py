@@ -5,12 +5,12 @@ as in Carter, Schnepel and Steigerwald (2017) when errors are independent.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints, Sample, label
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, Formula, Frame
@@ -21,7 +21,7 @@ ENOUGH, LEAST = 20 - 1e-9, 1.5 - 1e-9  # less rounding error, since a balanced d
 POOLS = 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class Carriers:
     """Of a term whose G* is below `ENOUGH`."""
 
@@ -92,7 +92,7 @@ def _shares_of(variance: Variance, levers: Formula, block: Block) -> Totals:
     return shares(variance, block, levers(block), pooled=False)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Heaviest:
     """For each term, the row with the largest share."""
 

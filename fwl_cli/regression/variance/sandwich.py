@@ -1,12 +1,12 @@
 """What every variance offers. Each is bread × meat × bread over the regressors' scores."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Sample
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.design.blocks import Block, Frame
@@ -18,7 +18,7 @@ ROWS: Term = ()
 """As a unit of independence: each row by itself."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Size:
     n: int
     parameters: int
@@ -29,7 +29,7 @@ class Size:
         return self.n - self.parameters
 
 
-@dataclass(frozen=True)
+@frozen()
 class Sandwich:
     """A regression after the pass over its residuals."""
 
@@ -44,7 +44,7 @@ class Sandwich:
         return self.bread @ meat @ self.bread
 
 
-@dataclass(frozen=True)
+@frozen()
 class FittedSandwich(Sandwich):
     """With what a variance needs to take a pass of its own."""
 
@@ -57,7 +57,7 @@ class FittedSandwich(Sandwich):
     by_cluster: Callable[[Term], ClusterLeverage]  # made once for all the regressions on one basis
 
 
-@dataclass(frozen=True)
+@frozen()
 class Covariance:
     vcov: Floats  # (outcomes, regressors, regressors)
     df: int  # the conventional one
@@ -66,7 +66,7 @@ class Covariance:
     term_df: Sequence[float] = ()  # where each term has degrees of freedom of its own
 
 
-@dataclass(frozen=True)
+@frozen()
 class Variance:
     """It holds no data, so it can travel to a worker."""
 

@@ -1,12 +1,12 @@
 """A block's scores, w · x · e, in the two forms that variances are made of: summed by level, or squared row by row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fwl_cli.batch import Floats
+from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, Formula, Part, cross
@@ -14,7 +14,7 @@ from fwl_cli.regression.design.pairs import Pair, PairPlan
 from fwl_cli.regression.design.sums import own_squares, products
 
 
-@dataclass(frozen=True)
+@frozen()
 class Scores:
     block: Block
     x: Floats  # (terms, rows), each of about unit norm, which keeps squared scores in range
@@ -31,7 +31,7 @@ class Scores:
         return np.array([cross(scores := self.x * error, scores) for error in errors])
 
 
-@dataclass(frozen=True)
+@frozen()
 class WideScores(Scores):
     """For regressors too many to form. Each is a combination of the built columns and of the dummies of `parts`,
     so the sums are taken of those, and `finish` combines them once."""

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from io import BytesIO
 
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import Chart, Curve, Picture, Relation, Wording
 from fwl_cli.records.request import Model
 from fwl_cli.report.plot import words
@@ -34,7 +35,7 @@ _SHORT_NAME = 12  # characters
 _UNDATED: dict[str, dict[str, str | None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Image:
     data: bytes
     missing: str  # characters that no installed font has

@@ -1,9 +1,10 @@
 """A picture under the names that --rename gives."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import Axis, Chart, Picture, Relation
 from fwl_cli.records.request import Model, Term, term_name, union, whole_name
 from fwl_cli.records.result import Fit, Result
@@ -27,7 +28,7 @@ def names_in(picture: Picture) -> set[str]:
     return names
 
 
-@dataclass(frozen=True)
+@frozen()
 class Renamer:
     names: Mapping[str, str]
 

@@ -1,8 +1,9 @@
 """The titles, labels and notes of a picture, which the file and the terminal share. All text here is raw."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.picture import BinMeans, Chart, Curve, Density, Picture, Points, Relation, Scatter, Wording
 from fwl_cli.records.request import Model
 from fwl_cli.records.result import Estimate, Fit, Result
@@ -16,7 +17,7 @@ _NOTABLE_VARIATION = 0.05
 _MOST_AVERAGES = 6
 
 
-@dataclass(frozen=True)
+@frozen()
 class Labels:
     title: str
     figures: str

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.explanation import JOINER, Bound, Explanation, Flips, Removal
 from fwl_cli.records.request import Model, whole_names
 from fwl_cli.records.result import Fit
@@ -25,7 +26,7 @@ def proportion(share: float | None) -> str:
     return f"{share * 100:.2g}%" if 1e-6 <= share < 0.001 else f"{share:.1%}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Parts:
     model: Model
     fit: Fit

@@ -1,8 +1,9 @@
 """Fits in columns, as a paper sets them: each SE under its coefficient, and the specification below."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, term_name, union, whole_name, whole_names
 from fwl_cli.records.result import Estimate, Fit
 from fwl_cli.records.specifications import specified
@@ -21,7 +22,7 @@ _MOST_WIDE_COLUMNS = 3  # that have room for an interval in one cell
 Column = tuple[Model, Fit]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Style:
     labels: Sequence[str] = ()  # one for each column; where empty, (1), (2), ...
     names: Mapping[str, str] = field(default_factory=dict)

@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from statistics import fmean, median
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, union, whole_names
 from fwl_cli.records.result import Estimate, Fit, Result
 from fwl_cli.records.specifications import Specification, specified
@@ -32,7 +33,7 @@ from fwl_cli.report.views.side_by_side import Style, side_by_side
 _MOST_IN_FULL = 3  # sets of subsets; beyond that, each is one row
 
 
-@dataclass(frozen=True)
+@frozen()
 class Spread:
     """One term's estimates over the specifications of one outcome and group."""
 

@@ -1,15 +1,15 @@
 """What `fwl check` found, and its report."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from fwl_cli.frozen import frozen
 from fwl_cli.report.figures import counted
 from fwl_cli.report.formats.json_format import SCHEMA, Document
 from fwl_cli.report.formats.rows import csv_text
 from fwl_cli.report.layout import Block, Grid, Line, Row
 
 
-@dataclass(frozen=True)
+@frozen()
 class Verdict:
     passed: bool
     subject: str  # the outcome, group and term that were judged
@@ -17,7 +17,7 @@ class Verdict:
     actual: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fault:
     """Why a check, or one of its fits, could not be judged."""
 
@@ -25,7 +25,7 @@ class Fault:
     exit_code: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Judgement:
     name: str
     verdicts: Sequence[Verdict] = ()

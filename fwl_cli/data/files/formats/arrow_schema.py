@@ -15,6 +15,7 @@ from typing import Any
 import polars as pl
 
 from fwl_cli.data.files.sheet import Stored, failures_of
+from fwl_cli.frozen import frozen
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -28,7 +29,7 @@ class Declared:
         return "" if stored in self.indexes or _UNNAMED_INDEX.fullmatch(stored) else stored.strip()
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Table:
     data: bytes
     at: int

@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import Self
@@ -16,6 +16,7 @@ from fwl_cli.data.files.lines import Lines
 from fwl_cli.data.files.sheet import MOST_COLUMNS, PART_ROWS, Hints, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 # Cutting a row group decodes its pages again, so one stays whole up to 128 MB of numbers.
 MOST_CELLS = 16_000_000
@@ -25,7 +26,7 @@ _STORED_BYTES = 32  # that may be read at once, for each cell of a part
 _PAGE_BYTES = 3 << 20  # that a streamed column holds
 
 
-@dataclass(frozen=True)
+@frozen()
 class Slice:
     file: Stored
     format: str

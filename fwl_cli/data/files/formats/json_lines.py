@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Self
 
@@ -15,12 +15,13 @@ from fwl_cli.data.files.lines import Lines
 from fwl_cli.data.files.sheet import Hints, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 PART_BYTES = 16 << 20
 _END_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
+@frozen()
 class JsonPiece:
     file: Stored
     schema: Mapping[str, pl.DataType]

@@ -4,11 +4,12 @@ import io
 import re
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from xml.etree.ElementTree import Element, fromstring
 
 from fwl_cli.errors import missing_extra
+from fwl_cli.frozen import frozen
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
 _FORMULA = re.compile(
@@ -17,7 +18,7 @@ _FORMULA = re.compile(
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Markup:
     merged: list[tuple[int, int, int, int]] = field(default_factory=list)  # top, bottom, left, right; ends exclusive
     # Row, column, and whether it has a result. None for a 0 that a script may have stored in place of one.

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from sys import intern
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.rows import NUMBER, is_number, is_word
 from fwl_cli.data.files.sheet import Hints, Piece, Sheet
+from fwl_cli.frozen import frozen
 
 Floats = NDArray[np.float64]
 
@@ -38,7 +38,7 @@ _MOST_NUMERIC = 16
 _SAMPLE_ROWS = 40
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Label:
     row: int
     column: int

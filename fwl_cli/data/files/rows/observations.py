@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from fwl_cli.data.files.rows.cells import Cells
 from fwl_cli.data.files.rows.totals import Total, find_totals
 from fwl_cli.data.files.sheet import Hints, Piece, Sheet
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Reading
 from fwl_cli.records.result import Caution
 
@@ -22,7 +23,7 @@ _MOST_SUBHEADERS = 4
 _PROBED_FILES = 12  # of a large folder. The others are looked at if one of these has a row to leave out.
 
 
-@dataclass(frozen=True)
+@frozen()
 class Thinned:
     piece: Piece
     left_out: tuple[int, ...]  # in order

@@ -1,16 +1,17 @@
 """A total deep in a long file, which its ends do not show. The read for a fit does: the row dwarfs the others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+
+from fwl_cli.frozen import frozen
 
 _DWARFS = 20  # times the usual size
 _USUAL_ROWS = 1000
 
 
-@dataclass(frozen=True)
+@frozen()
 class Peak:
     """Of one column in one part."""
 

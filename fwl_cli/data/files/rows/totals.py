@@ -4,7 +4,6 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -27,6 +26,7 @@ from fwl_cli.data.files.rows.sums import (
 )
 from fwl_cli.data.files.sheet import Piece
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 LEAST_ROWS = 10  # that a row without a label must sum
 _LAST_ROWS = 3
@@ -41,7 +41,7 @@ _COMPARED_CELLS = 20_000  # at a time
 _ASIDE = r"(?: ?\(.*\)|,? (?:of |for )?all\b.*)?"  # after a label that is still bare
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Total:
     piece: Piece
     row: int

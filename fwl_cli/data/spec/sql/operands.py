@@ -17,13 +17,14 @@ from fwl_cli.data.types.dates import as_days, read_dates
 from fwl_cli.data.types.labels import Labels
 from fwl_cli.data.types.rule import Typed
 from fwl_cli.data.types.shapes import NUMBERS, shape_of, to_floats
+from fwl_cli.frozen import frozen
 
 HIDDEN = "\0"
 """Starts the name of a column that a step adds."""
 _DATE_FORM = "write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Operand:
     node: Node
     dtype: pl.DataType
@@ -73,7 +74,7 @@ class Operand:
         return Operand(template, dtype, self.largest if dtype.is_integer() else None)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Context:
     """The columns that place a row among the others, by their names in the scope."""
 

@@ -16,6 +16,7 @@ from fwl_cli.data.types.reader import ColumnReader
 from fwl_cli.data.types.rule import Typed, Use, na_option
 from fwl_cli.data.types.shapes import NUMBERS, Seen, Shape, Tally, in_part, is_word, repeats, tally_cells, to_floats
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Caution
 
 Kind = Literal["date", "number", "text"]
@@ -33,7 +34,7 @@ class Readings:
     timed: set[str] = field(default_factory=set)  # timestamps rather than dates
 
 
-@dataclass(frozen=True)
+@frozen()
 class Verdicts:
     """Where the steps put what they conclude from all the parts."""
 
@@ -50,7 +51,7 @@ class Verdicts:
         return f"{seen.cell[:60]!r} at {self.place(seen)}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Source:
     """The cells that a step works on."""
 
@@ -100,7 +101,7 @@ class Step:
         """Once nothing changes: refuse, warn or say what was chosen."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Probe(Step):
     """Whether most of a text's cells are dates, numbers or neither."""
 
@@ -129,7 +130,7 @@ class Probe(Step):
         return kind != self.assumed
 
 
-@dataclass(frozen=True)
+@frozen()
 class ToNumber(Step):
     """Text as numbers, in the spellings that a file's column may have."""
 
@@ -196,7 +197,7 @@ class DateEvidence:
     matters: bool = False  # the other order would change what the model gets
 
 
-@dataclass(frozen=True)
+@frozen()
 class ToDate(Step):
     source: Source
     name: str
@@ -265,7 +266,7 @@ class ToDate(Step):
             verdicts.stored.note("time_zones", f"Times in {subject} were read by the clock as written, not in UTC.")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Checked(Step):
     """A cast or a parse that Polars would stop at, even in a row that is left out."""
 
@@ -285,7 +286,7 @@ class Checked(Step):
             )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Match(Step):
     """Whether the text literals that a column is compared with occur in it."""
 

@@ -5,12 +5,13 @@ C = U_g'U_g acts on the loadings l. That takes a few products with C, by Lanczos
 Directions of leverage 1, such as a nested effect, hold no residual and are left out.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Mask
 from fwl_cli.errors import NotEstimableError
+from fwl_cli.frozen import frozen
 from fwl_cli.regression.variance.clusters.products import ClusterProducts, Run, Vectors
 
 UNBIASED = 0.5  # the power of CR2
@@ -22,7 +23,7 @@ MOST_STEPS = 1000
 SMALL = 0.05  # a leverage below which a power series is quicker than eigenvectors
 
 
-@dataclass(frozen=True)
+@frozen()
 class Corrected:
     scores: Floats  # (clusters, outcomes)
     needed: Mask  # (clusters,): without it, the coefficient is not identified

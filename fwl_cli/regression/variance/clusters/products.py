@@ -8,7 +8,7 @@ for each level of that factor that the cluster meets.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations, pairwise
 from typing import TypeVar
@@ -16,6 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from fwl_cli.batch import MISSING, Batch, Floats, Ints, Sample, Source
+from fwl_cli.frozen import frozen
 from fwl_cli.keys import present
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term, term_name
@@ -44,7 +45,7 @@ def too_large(clusters: int, effects: Sequence[int]) -> str | None:
     )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Vectors:
     """One for each cluster, as the rows of blocks that lie side by side. A block after the first is sparse."""
 
@@ -248,7 +249,7 @@ def _block(matrix: Matrix, rows: slice, columns: slice) -> Matrix:
     return type(matrix)((matrix.data[entries], matrix.indices[entries] - columns.start, starts - starts[0]), shape)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Some:
     """A source whose batches are narrowed first."""
 
@@ -285,7 +286,7 @@ def _cells_of(cluster: Term, factor: Term, size: int, batch: Batch) -> Ints:
     return present(batch.codes[cluster].astype(np.int64) * size + batch.codes[factor])
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Gather:
     """What the pass does to each block. It holds no source, so it can travel to a worker."""
 
