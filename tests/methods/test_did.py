@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from fwl_cli.errors import InputError, NotEstimableError
+from fwl_cli.report.formats.rows import fit_rows
 from tests import frames
 from tests.oracle import Dense, dummies
 
@@ -315,3 +316,11 @@ def test_other_two_way_fits_say_nothing():
     assert two_way(common.filter(pl.col("x") > -1)).negative_weight_share is None
     assert two_way(switching).negative_weight_share is None
     assert two_way(panel(), treat="x").negative_weight_share is None
+
+
+@pytest.mark.parametrize("method", ["did", "dml", "ols"])
+def test_a_row_has_the_diagnostics_of_fwl_only_where_that_is_its_estimate(method):
+    placing = {"panel": "unit", "time": "t"} if method == "did" else {}
+    result = frames.run(panel(), treat="d", controls="x", method=method, **placing)
+    (row,) = fit_rows(result.model, result.fits[0])
+    assert [row[name] is None for name in ("vif", "partial_r2", "naive_se")] == [method != "ols"] * 3

@@ -10,6 +10,7 @@ from fwl_cli.records.request import Model, Value
 from fwl_cli.records.result import Fit, Result
 from fwl_cli.report.formats.escape import spreadsheet
 from fwl_cli.report.views.notices import group_label, value_text
+from fwl_cli.report.views.phrases import answer
 
 Record = dict[str, Value | None]
 
@@ -67,14 +68,11 @@ def _group_names(model: Model) -> list[str]:
 
 def fit_rows(model: Model, fit: Fit) -> Iterator[Record]:
     shared = dict.fromkeys([*COLUMNS, *METHOD_COLUMNS.get(model.method, ())]) | _fit_figures(model, fit)
+    diagnosed = {} if fit.did or fit.dml else fit.fwl  # There, FWL is the fit that the answer is compared with.
     for term in {**fit.estimate, **fit.ols}:
-        answer, raw, stage = (
-            fit.estimate.get(term) or fit.ols[term],
-            fit.raw.get(term),
-            (fit.first_stage or {}).get(term),
-        )
-        row = shared | (vars(fit.fwl[term]) if term in fit.fwl else {}) | vars(answer)
-        row |= {"term": term, "df": fit.df, "term_df": answer.df}
+        estimate, raw, stage = answer(fit, term), fit.raw.get(term), (fit.first_stage or {}).get(term)
+        row = shared | (vars(diagnosed[term]) if term in diagnosed else {}) | vars(estimate)
+        row |= {"term": term, "df": fit.df, "term_df": estimate.df}
         row |= {"raw_coef": raw.coef if raw else None, "first_stage_f": stage.f if stage else None}
         if fit.bootstrap:
             row |= {name: getattr(fit.bootstrap.get(term), figure, None) for name, figure in _BOOTSTRAP.items()}
