@@ -15,9 +15,9 @@ from fwl_cli.data.dataset.views import read_views
 from fwl_cli.data.execution.memory import LIBRARIES, cap_of, part_cells, plan_memory
 from fwl_cli.data.execution.packed import Packed
 from fwl_cli.data.execution.stream import Stream, Threads, Workers, reported
-from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.files.opening import open_table
 from fwl_cli.data.files.rows.totals import named_totals
-from fwl_cli.data.files.table import open_table
+from fwl_cli.data.files.table import Table
 from fwl_cli.data.sample.groups import Groups
 from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.sample.sample import draw_sample

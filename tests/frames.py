@@ -8,7 +8,7 @@ import polars as pl
 
 from fwl_cli import pipeline
 from fwl_cli.data.files.sheet import Sheet
-from fwl_cli.data.files.stack import Stack
+from fwl_cli.data.files.table import Table
 from fwl_cli.records.request import Reading, Request
 
 
@@ -26,7 +26,7 @@ class Rows:
 
 def frame_table(frame, batch):
     pieces = [Rows(rows) for rows in frame.iter_slices(batch)]
-    return Stack("frame", [(Sheet("frame", "Arrow", frame.columns, frame.dtypes, pieces, frame.height), {})], Reading())
+    return Table("frame", [(Sheet("frame", "Arrow", frame.columns, frame.dtypes, pieces, frame.height), {})], Reading())
 
 
 def request_for(file, **options):

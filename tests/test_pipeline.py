@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from fwl_cli import pipeline
-from fwl_cli.data.types.reader import ColumnReader
+from fwl_cli.data.types.reader import Reader
 from fwl_cli.errors import InputError
 from fwl_cli.records.result import DroppedRows
 from tests.frames import figures, fit, reading, request_for, run
@@ -109,8 +109,8 @@ def test_a_model_beyond_the_memory_cap_is_refused_with_its_need():
 
 def reads_of(monkeypatch):
     """The columns of each part that is read."""
-    reads, real = [], ColumnReader.read
-    monkeypatch.setattr(ColumnReader, "read", lambda self, part: reads.append(set(self.schema)) or real(self, part))
+    reads, real = [], Reader.read
+    monkeypatch.setattr(Reader, "read", lambda self, part: reads.append(set(self.schema)) or real(self, part))
     return reads
 
 
@@ -145,9 +145,9 @@ def test_a_fault_in_one_model_leaves_the_others():
 
 
 def test_the_first_fit_carries_the_read(monkeypatch):
-    now, real = [0.0], ColumnReader.read
+    now, real = [0.0], Reader.read
     monkeypatch.setattr(pipeline, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(ColumnReader, "read", lambda self, part: now.insert(0, now[0] + 1) or real(self, part))
+    monkeypatch.setattr(Reader, "read", lambda self, part: now.insert(0, now[0] + 1) or real(self, part))
     assert [found.timings["read"] for found in run(draw(), batch=200, y="y y2 y3", by="g").fits] == [3] + [0] * 8
 
 

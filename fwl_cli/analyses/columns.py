@@ -11,11 +11,12 @@ import polars as pl
 from fwl_cli.data.dataset.whole import prepare
 from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
 from fwl_cli.data.execution.stream import Stream, Threads
-from fwl_cli.data.files.stack import Stack
-from fwl_cli.data.files.table import open_table
+from fwl_cli.data.files.opening import open_table
+from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.ambiguities import check_case, refuse_sentinels
-from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader, uses
+from fwl_cli.data.spec.derived import DerivedReader, derived_reader, stored_reader, uses
 from fwl_cli.data.spec.names import Names
+from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.data.spec.sql.syntax import SHIFTS, calls
 from fwl_cli.data.types.column import Column, stored_type
@@ -74,7 +75,7 @@ class _Read:
 class _Summary:
     """Quartiles need a column whole, so the file is read for as many columns at a time as memory holds."""
 
-    def __init__(self, table: Stack, request: Request, only: Sequence[str], memory: Allowance) -> None:
+    def __init__(self, table: Table, request: Request, only: Sequence[str], memory: Allowance) -> None:
         self.table, self.memory, self.threads = table, memory, Threads(memory.threads)
         names = Names(table.columns, table.name)
         self.numeric = names.columns(request.numeric, "--numeric")

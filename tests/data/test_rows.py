@@ -13,8 +13,8 @@ import pytest
 
 from fwl_cli.data.csv import delimited
 from fwl_cli.data.files.formats import columnar
+from fwl_cli.data.files.opening import open_table
 from fwl_cli.data.files.rows import totals
-from fwl_cli.data.files.table import open_table
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading
 

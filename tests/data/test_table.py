@@ -12,14 +12,15 @@ import pytest
 
 from fwl_cli.analyses.columns import overview
 from fwl_cli.data.csv import delimited
-from fwl_cli.data.files.table import open_table
+from fwl_cli.data.files.opening import open_table
+from fwl_cli.data.types.guess import named_reader
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading
 
 
 def read(path, names, categories=(), outcomes=(), **options):
     with open_table(str(path), Reading(**options), names) as table:
-        reader = table.reader(names, categories=categories, outcomes=outcomes)
+        reader = named_reader(table, names, categories=categories, outcomes=outcomes)
         while True:
             frames, evidence = zip(*map(pickle.loads(pickle.dumps(reader)).read, table.parts), strict=True)
             assert [table.cells(part).height for part in table.parts] == [frame.height for frame in frames]

@@ -12,8 +12,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fwl_cli.data.files.protocol import Table
-from fwl_cli.data.files.stack import Stack
+from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.names import Names
 from fwl_cli.data.spec.sql.syntax import WHOLE, calls
@@ -112,8 +111,7 @@ class FollowUp:
         return None
 
     def _lost_types(self) -> str | None:
-        if not isinstance(table := self._table, Stack):
-            return None
+        table = self._table
         for name in self._positions:
             seen, is_computed = self._seen.get(name, ()), name in self._computed
             if self._rederived and not is_computed and table.labels(table.columns.index(name)):

@@ -12,9 +12,11 @@ from fwl_cli.data.dataset.dictionary import as_factor
 from fwl_cli.data.dataset.faults import Fault, find_faults, refuse_faults, refuse_tiny
 from fwl_cli.data.dataset.whole import Stored, prepare
 from fwl_cli.data.execution.stream import Stream
-from fwl_cli.data.files.protocol import Reader, Table
-from fwl_cli.data.spec.derived import PASSES, DerivedReader, derived_reader, stored_reader
+from fwl_cli.data.files.table import Table
+from fwl_cli.data.spec.derived import DerivedReader, derived_reader, stored_reader
+from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles
+from fwl_cli.data.types.reader import Reader
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model, union

@@ -1,7 +1,7 @@
 """How much memory a run may use, and how many threads fit in it."""
 
 from fwl_cli.data.execution.limits import address_space, available_memory, cores
-from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.files.table import Table
 from fwl_cli.records.request import Allowance
 
 MB = 2**20

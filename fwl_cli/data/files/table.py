@@ -1,112 +1,151 @@
-"""Open whatever FILE names as a `Table`. A file's format is told by its content, never by its name."""
+"""One file, or several with the same columns, as a table of parts."""
 
-import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from fwl_cli.data.csv.delimited import open_delimited
-from fwl_cli.data.csv.encoding import Text, as_utf8
-from fwl_cli.data.csv.header import name_key
-from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, open_parquet, rows_of
-from fwl_cli.data.files.inputs import find_files
-from fwl_cli.data.files.lines import Lines, parse_lines
-from fwl_cli.data.files.rows.totals import refuse_total_folders
-from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
-from fwl_cli.data.files.spool import Spool, store
-from fwl_cli.data.files.stack import Stack
+import polars as pl
+
+from fwl_cli.data.files.part import Member, Part, gather
+from fwl_cli.data.files.rows.cells import Cells
+from fwl_cli.data.files.rows.observations import observations
+from fwl_cli.data.files.rows.peaks import Peak, outliers
+from fwl_cli.data.files.sheet import Hints, Sheet
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading
+from fwl_cli.records.result import Caution
 
-_OPTIONS = {
-    "text": ("separator", "decimal", "encoding", "no_header"),
-    "JSON": ("decimal", "encoding"),
-    "Excel": ("decimal", "sheet", "no_header"),
-    **dict.fromkeys(("Stata", "SPSS", "SAS"), ("encoding",)),
-}
-_PACKAGES = (
-    rb"(?P<dta><stata_dta>|[\x68-\x73][\x01\x02]\x01)|(?P<sav>\$FL[23]@)|"
-    rb"(?P<sas7bdat>\0{12}\xc2\xea\x81\x60)|(?P<xport>HEADER RECORD\*{7}LIB)"
-)
-_R_DATA = rb"RD[XAB][23]\n|[XB]\n\0{0,3}[\2\3]\0|A\n[23]\n\d{6}\n\d{6}\n"
+File = tuple[Sheet, Mapping[str, str]]
+"""A file and its hive partitions."""
 
 
-@contextmanager
-def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int = MOST_CELLS) -> Iterator[Stack]:
-    """`wanted` holds the names that the user mentioned, by which the header is found. `cells` bounds a part."""
-    if reading.decimal not in (None, ".", ","):
-        raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
-    lines = parse_lines(reading.lines)
-    with Spool() as spool:
-        with failures_of(file):
-            found, notes = find_files(file)
-            stored = [(store(name, spool), partitions) for name, partitions in found.items()]
-            # Spark and Hive leave an empty file for a task that had no rows.
-            stored = [one for one in stored if one[0].size] or stored[:1]
-            sheets = [_open(one, reading, wanted, spool, cells) for one, _ in stored]
-        for sheet in sheets:
-            _check(sheet, reading)
-            _refuse_garbled_names(sheet, wanted)
-        if lines is None:
-            for name, partitions in found.items():
-                refuse_total_folders(name, partitions, wanted)
-        else:
-            sheets = [one if one.format in ("text", "Excel", "JSON") else rows_of(one, lines) for one in sheets]
-            if not any(sheet.pieces for sheet in sheets):
-                raise InputError(f"--lines {reading.lines} names no row of {file}. Give lines that hold data.")
-        files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, stored, strict=True)]
-        yield Stack(sheets[0].name if file in found else file, files, reading, notes, None if lines else wanted)
+class Table:
+    """In `columns`, an unnamed one is "" and a name may repeat. `notes` are complete once a reader has settled."""
 
+    def __init__(
+        self,
+        name: str,
+        files: Sequence[File],
+        reading: Reading,
+        notes: Sequence[Caution] = (),
+        wanted: Collection[str] | None = None,
+    ) -> None:
+        """Given the names that the user mentioned, it leaves out the rows that are no observations."""
+        self.name, self.reading, self.notes, self.parts = name, reading, list(notes), list[Part]()
+        self._whole, self._wanted, self._is_judged = files, wanted or (), wanted is None
+        sheets = [sheet for sheet, _ in files]
+        self._take(sheets if self._is_judged else observations(sheets, reading, self._wanted))
 
-def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
-    start = file.read(0, 32)
-    if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
-        return open_parquet(file, cells, spool)
-    if start.startswith(b"ARROW1\0"):
-        return open_columnar(file, "Arrow")
-    if start.startswith(b"\xff\xff\xff\xff"):
-        return open_arrow_stream(file, spool)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from fwl_cli.data.files.formats.excel import open_excel
-
-        return open_excel(file, reading, wanted, spool)
-    if (package := re.match(_PACKAGES, start)) and package.lastgroup:
-        from fwl_cli.data.files.formats.stata import open_stata
-
-        return open_stata(file, package.lastgroup, reading.encoding, spool)
-    if re.match(_R_DATA, start):
-        raise InputError(
-            f"{file.name} is an R data file (.rds or .RData), which fwl cannot read. "
-            "Save the table from R with write.csv() or arrow::write_parquet()."
+    def _take(self, sheets: Sequence[Sheet]) -> None:
+        """`parts` and `notes` change in place, since the passes and the readers hold them."""
+        files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, self._whole, strict=True)]
+        self.first = next((file for file in files if file[0].pieces), files[0])
+        self.files = [(file[0], _sources(file, self.first)) for file in files]
+        self.notes[:] = dict.fromkeys([*(one for one in self.notes if one.code != "totals_left_out"), *_notes(sheets)])
+        self.columns, self.estimated_rows = _columns(self.first), sum(sheet.rows for sheet in sheets)
+        members = (
+            Member(piece, sheet.name if len(files) > 1 else None, sources)
+            for sheet, sources in self.files
+            for piece in sheet.pieces
         )
-    return _open_text(as_utf8(file, reading.encoding, spool), reading, wanted, spool, cells)
+        self.parts[:] = gather(members)
+
+    def review(self, peaks: Sequence[Sequence[Peak]]) -> bool:
+        """Whether rows were left out, after a read in which one dwarfed the others."""
+        places = {} if self._is_judged else {(part, row): is_sum for part, row, is_sum in outliers(peaks)}
+        if not (any(places.values()) or any(self._has_label(*place) for place in places)):
+            return False
+        before, self._is_judged = list(self.parts), True
+        self._take(observations([sheet for sheet, _ in self._whole], self.reading, self._wanted, has_sign=True))
+        return self.parts != before
+
+    def _has_label(self, part: int, row: int) -> bool:
+        member, row = self.parts[part].find(row)
+        sheet = next(sheet for sheet, _ in self.files if member.piece in sheet.pieces)
+        return any(label.row == row for label in Cells(sheet, self._wanted, self.reading.decimal).labels(member.piece))
+
+    def cells(self, part: Part) -> pl.DataFrame:
+        """Every column as it is stored, named by position ("0", "1", …)."""
+        positions = range(len(self.columns))
+        loaded = part.load(positions, [self.stored(position) for position in positions], Hints())
+        return pl.DataFrame({str(position): cells for position, cells in enumerate(loaded)})
+
+    def locate(self, part: Part, row: int) -> str:
+        return part.locate(row)
+
+    def labels(self, position: int) -> Mapping[float | str, str] | None:
+        """The column's value labels. A file may lack some of them, but may not give a code another."""
+        joined: dict[float | str, tuple[str, str]] = {}
+        for sheet, source in self._holders(position):
+            for code, label in sheet.labels.get(source, {}).items():
+                known, file = joined.setdefault(code, (label, sheet.name))
+                if known != label:
+                    raise InputError(f"{self.columns[position]} has other labels in {sheet.name} than in {file}.")
+        if len({label for label, _ in joined.values()}) < len(joined):
+            raise InputError(f"The files of {self.name} give one label to different codes of {self.columns[position]}.")
+        return {code: label for code, (label, _) in joined.items()} or None
+
+    def categorical(self, position: int) -> tuple[str, ...] | None:
+        """None unless the column is stored as a categorical. Then its levels, if they are declared ordered."""
+        orders = [sheet.categoricals[at] for sheet, at in self._holders(position) if at in sheet.categoricals]
+        orders.sort(key=len, reverse=True)  # A file may know only some of the levels.
+        return tuple(dict.fromkeys(level for order in orders for level in order)) if orders else None
+
+    def _holders(self, position: int) -> list[tuple[Sheet, int]]:
+        return [(sheet, at) for sheet, sources in self.files if isinstance(at := sources[position], int)]
+
+    def stored(self, position: int) -> pl.DataType:
+        """The type that holds the column in every file."""
+        found: dict[pl.DataType, str] = {}
+        for sheet, sources in self.files:
+            source = sources[position]
+            if isinstance(source, int) and source in sheet.faults:
+                raise InputError(sheet.faults[source])
+            found.setdefault(pl.String() if isinstance(source, str) else sheet.dtypes[source], sheet.name)
+        dtypes = [dtype for dtype in found if dtype != pl.Null] or [pl.Null()]
+        if len(dtypes) == 1:
+            return dtypes[0]
+        if self.first[0].sample or all(dtype in (pl.String, pl.Categorical, pl.Enum) for dtype in dtypes):
+            return next((dtype for dtype in dtypes if dtype.is_nested()), pl.String())
+        if all(dtype.is_numeric() for dtype in dtypes) or all(dtype == pl.Datetime for dtype in dtypes):
+            empties = [pl.DataFrame(schema={"cells": dtype}) for dtype in dtypes]
+            return pl.concat(empties, how="vertical_relaxed").dtypes[0]
+        kinds = " but ".join(f"{dtype} in {found[dtype]}" for dtype in dtypes[:3])
+        raise InputError(f"Column {self.columns[position]} is {kinds}. Give it one type in every file.")
 
 
-def _open_text(text: Text, reading: Reading, wanted: Collection[str], spool: Spool, cells: int) -> Sheet:
-    if json := re.match(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', text.file.read(0, 1024)):
-        from fwl_cli.data.files.formats.json_lines import array_as_lines, open_json_lines
-
-        file = array_as_lines(text.file, spool) if json[1] else text.file
-        return replace(open_json_lines(file, parse_lines(reading.lines) or Lines()), notes=text.notes)
-    return open_delimited(text, reading, wanted, spool, cells)
-
-
-def _refuse_garbled_names(sheet: Sheet, wanted: Collection[str]) -> None:
-    """A few accents fit many encodings, so the user's name may be there in other letters."""
-    for note in (note for note in sheet.notes if note.code == "encoding"):
-        garbled = {column.encode("ascii", "ignore"): column for column in sheet.columns if not column.isascii()}
-        known = set(map(name_key, sheet.columns))
-        for name in sorted(name for name in wanted if not (name.isascii() or name_key(name) in known)):
-            if column := garbled.get(name.encode("ascii", "ignore")):
-                raise InputError(f"There is no column {name!r}, but there is {column!r}. {note.message}")
+def _notes(sheets: Sequence[Sheet]) -> Iterator[Caution]:
+    """Of each kind, those of the first files, so that a folder does not fill the screen."""
+    for code in dict.fromkeys(note.code for sheet in sheets for note in sheet.notes):
+        found = [own for sheet in sheets if (own := [note for note in sheet.notes if note.code == code])]
+        yield from (note for own in found[:3] for note in own)
+        if len(found) > 3:
+            yield Caution(code, f"The like holds for {len(found):,} files in all.")
 
 
-def _check(sheet: Sheet, reading: Reading) -> None:
-    if not sheet.columns:
-        raise InputError(f"{sheet.name} is empty.")
-    if len(sheet.columns) > MOST_COLUMNS:
-        raise InputError(f"{sheet.name} has more than {MOST_COLUMNS:,} columns, the limit.")
-    for option in ("separator", "decimal", "encoding", "sheet", "no_header"):
-        if getattr(reading, option) not in (None, False) and option not in _OPTIONS.get(sheet.format, ()):
-            flag = option.replace("_", "-")
-            raise InputError(f"--{flag} does not apply to {sheet.name}, which is {sheet.format}. Leave it out.")
+def _columns(file: File) -> list[str]:
+    sheet, partitions = file
+    return [*sheet.columns, *(name for name in partitions if name not in sheet.columns)]
+
+
+def _sources(file: File, first: File) -> Sequence[int | str]:
+    """Where a file keeps each of the first file's columns."""
+    (sheet, partitions), own, wanted = file, _columns(file), _columns(first)
+    if sheet.format != first[0].format:
+        raise InputError(
+            f"{first[0].name} is {first[0].format} and {sheet.name} is {sheet.format}. Use a glob for one."
+        )
+    if own == wanted and not partitions:
+        return range(len(own))
+    for one, other, extra in (
+        (first, file, Counter(wanted) - Counter(own)),
+        (file, first, Counter(own) - Counter(wanted)),
+    ):
+        if extra:
+            raise InputError(
+                f"{one[0].name} has the column {next(iter(extra))!r}, which {other[0].name} lacks. "
+                "Files read together need the same columns: choose some with a glob."
+            )
+    places: dict[str, list[int | str]] = {}
+    for position, name in enumerate(own):
+        places.setdefault(name, []).append(position if position < len(sheet.columns) else partitions[name])
+    return [places[name].pop(0) for name in wanted]

@@ -12,7 +12,7 @@ from fwl_cli.data.dataset.dataset import Dataset
 from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.sample.counts import Keys, Rule
-from fwl_cli.data.spec.derived import PASSES
+from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.transforms import Figures
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import present

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 from shlex import quote
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import polars as pl
 
-from fwl_cli.data.files.protocol import Table
+from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.ambiguities import (
     case_twins,
     check_case,
@@ -28,7 +28,7 @@ from fwl_cli.data.spec.sql.steps import Readings, Verdicts
 from fwl_cli.data.spec.sql.syntax import SHIFTS, as_name
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.guess import by_position, guess_types
-from fwl_cli.data.types.reader import ColumnReader, Evidence
+from fwl_cli.data.types.reader import Evidence, Reader
 from fwl_cli.data.types.rule import TEXT, Typed, Use
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
 from fwl_cli.data.types.shapes import Tally
@@ -36,11 +36,6 @@ from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Caution
-
-if TYPE_CHECKING:
-    from fwl_cli.data.files.stack import Stack
-
-__all__ = ["PASSES", "DerivedReader", "derived_reader", "is_number", "stored_reader", "uses"]
 
 Levels = Mapping[str, pl.Series]
 
@@ -56,7 +51,7 @@ class PartEvidence:
 
 @frozen()
 class DerivedReader:
-    stored: ColumnReader  # may be shared with other models, and hold their columns too
+    stored: Reader  # may be shared with other models, and hold their columns too
     roles: Roles
     schema: Mapping[str, pl.DataType]  # derived columns included
     categories: frozenset[str]  # regressors that enter as dummies
@@ -164,15 +159,14 @@ class DerivedReader:
             self.cautions.append(caution)
 
 
-def stored_reader(table: Table, models: Sequence[Roles]) -> ColumnReader:
+def stored_reader(table: Table, models: Sequence[Roles]) -> Reader:
     """A first guess at the types of the columns that the models read. They agree on `uses` where they overlap."""
     found: dict[str, Use] = {}
     for name, use in (item for roles in models for item in uses(roles).items()):
         found[name] = use if use.excusable else found.get(name, use)
     if not found:
         raise InputError(f"The model uses no column of {table.name}.")
-    stack = cast("Stack", table)
-    return guess_types(stack, by_position(stack, list(found.values())))
+    return guess_types(table, by_position(table, list(found.values())))
 
 
 def uses(roles: Roles) -> Mapping[str, Use]:
@@ -198,7 +192,7 @@ def _all_uses(roles: Roles) -> dict[str, Use]:
     }
 
 
-def derived_reader(stored: ColumnReader, roles: Roles, readings: Readings | None = None) -> DerivedReader:
+def derived_reader(stored: Reader, roles: Roles, readings: Readings | None = None) -> DerivedReader:
     """Raises InputError where the model does not suit the types, which may still be a guess."""
     model, all_uses = roles.model, _all_uses(roles)
     columns = {column.use.name: column for column in stored.columns if column.use.name in all_uses}

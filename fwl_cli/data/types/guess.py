@@ -4,22 +4,19 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from fwl_cli.data.files.part import Member
 from fwl_cli.data.files.sheet import Hints
+from fwl_cli.data.files.table import Table
 from fwl_cli.data.types.cleaning import Marks, column_marks
 from fwl_cli.data.types.column import Column, stored_type
 from fwl_cli.data.types.labels import levels_type, tidy_labels
-from fwl_cli.data.types.reader import ColumnReader
+from fwl_cli.data.types.reader import Reader
 from fwl_cli.data.types.rule import REFUSED, Rule, Typed, Use, looks_grouped, proven_marks
 from fwl_cli.data.types.shapes import BLANKS, Shape, Tally, tally_few
 from fwl_cli.errors import InputError
-
-if TYPE_CHECKING:
-    from fwl_cli.data.files.stack import Stack
 
 _SAMPLE_CELLS = 4000
 _SAMPLE_ROWS = (20, 300)
@@ -29,19 +26,19 @@ Cells = Sequence[str | None]
 
 
 def named_reader(
-    table: "Stack", columns: Sequence[str], categories: Collection[str], outcomes: Collection[str]
-) -> ColumnReader:
+    table: Table, columns: Sequence[str], *, categories: Collection[str], outcomes: Collection[str]
+) -> Reader:
     """Without outcomes this is for a copy rather than a fit, so what the format stores as text stays text."""
     uses = [Use(name, name in categories and name not in outcomes, name in outcomes) for name in columns]
     return replace(guess_types(table, by_position(table, uses), keep_text=not outcomes), review=None)
 
 
-def by_position(table: "Stack", uses: Sequence[Use]) -> dict[int, Use]:
+def by_position(table: Table, uses: Sequence[Use]) -> dict[int, Use]:
     positions = {name: position for position, name in enumerate(table.columns)}
     return {positions[use.name]: use for use in uses}
 
 
-def guess_types(table: "Stack", uses: Mapping[int, Use], *, keep_text: bool = False) -> ColumnReader:
+def guess_types(table: Table, uses: Mapping[int, Use], *, keep_text: bool = False) -> Reader:
     sheet, sources = next(file for file in table.files if file[0] is table.first[0])
     member = None if sheet.sample is None else Member(sheet.sample, None, sources)
     marks = column_marks(table.reading.na, table.columns)
@@ -72,10 +69,10 @@ def guess_types(table: "Stack", uses: Mapping[int, Use], *, keep_text: bool = Fa
             stored[position] = column.typed.dtype
         columns.append(column)
     dtypes, date_order = tuple(stored.values()), table.reading.date_order
-    return ColumnReader(tuple(columns), dtypes, rule, date_order, table.notes, table.review)
+    return Reader(tuple(columns), dtypes, rule, date_order, table.notes, table.review)
 
 
-def _declared(table: "Stack", position: int, use: Use, marks: Marks) -> Column | None:
+def _declared(table: Table, position: int, use: Use, marks: Marks) -> Column | None:
     """The column as the format types it, or None where its cells must tell."""
     dtype, order = stored_type(table.stored(position), use), table.categorical(position)
     is_number = dtype is not None and dtype.is_numeric()

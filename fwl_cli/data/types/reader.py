@@ -27,7 +27,9 @@ class Evidence:
 
 
 @frozen()
-class ColumnReader:
+class Reader:
+    """One way to type some columns. It can be pickled, and is safe to call from several threads."""
+
     columns: tuple[Column, ...]
     stored: tuple[pl.DataType, ...]
     rule: Rule
@@ -69,6 +71,7 @@ class ColumnReader:
         return frame, Evidence(part, [tally for _, tally in converted], peaks)
 
     def settle(self, evidence: Sequence[Evidence]) -> Self:
+        """This reader if what it read stands, or a better one to read everything again with."""
         rule, tallies = self.hear(evidence)
 
         def place(seen: Seen) -> str:

@@ -10,7 +10,9 @@ import polars as pl
 
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.data.execution.stream import Workers
-from fwl_cli.data.files.protocol import Reader, Table
+from fwl_cli.data.files.table import Table
+from fwl_cli.data.types.guess import named_reader
+from fwl_cli.data.types.reader import Reader
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 
@@ -83,7 +85,7 @@ class Cells:
         if not names:
             return
         try:
-            numbers = self._settled(self.table.reader(names, categories=levels, outcomes=()))
+            numbers = self._settled(named_reader(self.table, names, categories=levels, outcomes=()))
         except InputError:
             if half := len(names) // 2:
                 yield from self._number_readers(names[:half], levels)

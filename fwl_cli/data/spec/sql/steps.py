@@ -12,7 +12,7 @@ import polars as pl
 
 from fwl_cli.data.types.cleaning import MARKS, cleaned
 from fwl_cli.data.types.dates import CENTURY_START, looks_like_date, read_dates
-from fwl_cli.data.types.reader import ColumnReader
+from fwl_cli.data.types.reader import Reader
 from fwl_cli.data.types.rule import Typed, Use, na_option
 from fwl_cli.data.types.shapes import NUMBERS, Seen, Shape, Tally, in_part, is_word, repeats, tally_cells, to_floats
 from fwl_cli.errors import InputError
@@ -38,7 +38,7 @@ class Readings:
 class Verdicts:
     """Where the steps put what they conclude from all the parts."""
 
-    stored: ColumnReader
+    stored: Reader
     parts: Sequence[Any]
     readings: Readings
     cautions: list[Caution]
