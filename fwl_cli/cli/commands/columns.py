@@ -22,7 +22,7 @@ def columns(
     format: Format = "table",
     memory: Annotated[int | None, OPTIONS["memory"]] = None,
 ) -> None:
-    """List a file's columns as fit reads them, with summary statistics.
+    """List a file's columns, types and summary statistics.
 
     Examples:
       fwl columns wages.csv

@@ -29,15 +29,15 @@ def fit(
     *,
     paper: Paper,
 ) -> None:
-    """Compare full OLS with the three FWL steps.
+    """Estimate an effect, by full OLS and by the three FWL steps.
 
     Examples:
       fwl fit sample_data/penguins.csv --y bill_depth_mm --treat bill_length_mm \\
           --controls species
       fwl fit panel.parquet --y wage --treat union --absorb worker year \\
           --cluster worker
-      fwl fit sales.csv --derive 'lq = ln(units)' --y lq --treat price \\
-          --controls 'promo_*' --where 'units > 0' --by region --format csv
+      fwl fit sales.csv --y 'ln(units)' --treat price --controls 'promo_*' \\
+          --where 'units > 0' --by region --format csv
       fwl fit --config sample_data/models.toml --stars -o table.tex
     """
     chosen = format_for(format, output)

@@ -32,7 +32,7 @@ class Print:
     )
     xlabel: Annotated[str | None, _option("TEXT", "The label of the horizontal axis.")] = None
     ylabel: Annotated[str | None, _option("TEXT", "The label of the vertical axis.")] = None
-    rename: Annotated[tuple[str, ...], _option("NAME=TEXT...", "Show a column, term, level or item so.")] = ()
+    rename: Annotated[tuple[str, ...], _option("NAME=TEXT...", "Another name for a column, term, level or item.")] = ()
     no_footnote: Annotated[bool, _option("", "Leave out the notes on the sample and the marks.")] = False
 
 
