@@ -53,7 +53,7 @@ _HELP = {
         "reference": ("COL=LEVEL...", "The omitted level; by default the first."),
     },
     "Panels and time series (for lag(), --se nw, --se dk and --method did)": {
-        "panel": ("COL", "The unit that is followed over time; not for --se dk."),
+        "panel": ("COL", "The unit that is followed over time."),
         "time": ("COL", "The period, as a whole number or a date."),
     },
     "Many specifications (an item is a control, a group such as a,b, or absorb=COL)": {

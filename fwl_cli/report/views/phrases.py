@@ -30,6 +30,8 @@ def title(model: Model, outcomes: Sequence[str], fits: Sequence[Fit]) -> str:
         text += f", instrumented by {terms(model.instruments)}"
     if controls := _controls(fits):
         text += f", controlling for {controls}"
+        if model.own_controls and len(outcomes) > 1:
+            text += ", of which each outcome takes its own"
     if model.absorb:
         text += f", absorbing {listed(map(model.absorbed_name, model.absorb))}"
     if model.exposure:

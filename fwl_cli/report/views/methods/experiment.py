@@ -18,7 +18,7 @@ _MOST_NOTES = 6
 
 
 class ExperimentView(MethodView):
-    name = "Lin"
+    name = "Lin's regression"
     compared = "The regression behind it, solved both ways:"
     most_fits_in_full = 1
 
@@ -201,7 +201,7 @@ def _adjustments(fit: Fit) -> Iterator[str]:
     readout = _readout(fit)
     if readout.filled:
         gaps = phrases.listed(f"{name} in {counted(rows, 'row')}" for name, rows in readout.filled.items())
-        yield f"Filled, with an indicator: {gaps}."
+        yield f"Missing values were filled, with an indicator: {gaps}."
     if readout.without_products:
         names = phrases.listed(readout.without_products)
         yield f"Constant or too thin within an arm, so entered without products: {names}."
