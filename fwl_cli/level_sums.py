@@ -26,11 +26,12 @@ class LevelSums:
         self._table: Floats | None = None
         low, stop = span_of(codes, size)
         self._held = min(stop - low, len(codes))
-        self._pieces: list[tuple[Ints | slice, Floats]] = [
-            (slice(low, stop), _summed(codes - low if low else codes, stop - low, values))
-            if stop - low <= len(codes) * (1 + is_product(values))
-            else (codes, values.copy("K"))
-        ]
+        if 4 * (stop - low) <= len(codes) or stop - low <= min(len(codes), size // 2):
+            sums = np.zeros((stop - low, self.width))
+            _add(sums, codes - low if low else codes, values)
+            self._pieces: list[tuple[Ints | slice, Floats]] = [(slice(low, stop), sums)]
+        else:
+            self._pieces = [(codes, values.copy("F" if is_product(values) else "K"))]
 
     @property
     def table(self) -> Floats:
@@ -47,19 +48,12 @@ class LevelSums:
 
     def settle(self) -> None:
         """Add the pieces to the table."""
-        pieces, self._pieces = self._pieces, []
-        rows = [(codes, values) for codes, values in pieces if not isinstance(codes, slice)]
-        if rows and is_product(rows[0][1]) and self.size <= 2 * sum(len(codes) for codes, _ in rows):
-            codes, values = np.concatenate([codes for codes, _ in rows]), np.concatenate([own.T for _, own in rows]).T
-            pieces = [piece for piece in pieces if isinstance(piece[0], slice)]
-            pieces.append((slice(0, self.size), _summed(codes, self.size, values)))
-        for levels, values in pieces:
+        for levels, values in self._pieces:
             if isinstance(levels, slice):
                 self._up_to(levels.stop)[levels] += values
-                continue
-            for start in range(0, len(levels), CACHED_ROWS):
-                for column, row in zip(self._up_to(self.size).T, values[:, start : start + CACHED_ROWS], strict=True):
-                    np.add.at(column, levels[start : start + CACHED_ROWS], row)
+            else:
+                _add(self._up_to(self.size), levels, values)
+        self._pieces = []
 
     def _up_to(self, stop: int) -> Floats:
         # Levels are cleared as they are reached. Adding to the untouched pages of np.zeros would fault twice for each.
@@ -85,18 +79,20 @@ def is_product(values: Floats) -> bool:
     return values.shape[1] > 1 and (wide or (len(values) > 2 and values.size > 2**15 and "scipy.sparse" in sys.modules))
 
 
-def _summed(codes: Ints, size: int, values: Floats) -> Floats:
-    if is_product(values):
-        from scipy.sparse import csc_array
+def _add(table: Floats, codes: Ints, values: Floats) -> None:
+    """Add `values` (r, rows) to the rows `codes` of `table` (levels, r)."""
+    if is_product(values) and 0 <= codes.min() <= codes.max() < len(table):
+        # The routine behind a sparse product. Only called directly does it add to a table that is already there.
+        from scipy.sparse._sparsetools import csc_matvecs
 
-        ones, steps = _one_a_row(len(codes))
-        dummies = csc_array((ones, codes, steps), shape=(size, len(codes)))
-        product: Floats = dummies @ values.T
-        return product
-    sums = np.zeros((len(values), size))
-    for total, row in zip(sums, values, strict=True):
-        np.add.at(total, codes, row)
-    return sums.T
+        ones, steps = _one_a_row(1 << len(codes).bit_length())
+        rows = np.ascontiguousarray(values.T, float)
+        csc_matvecs(len(table), len(codes), len(values), steps, codes.astype(np.intp, copy=False), ones, rows, table)
+        return
+    step = CACHED_ROWS if table.size > 2**16 and len(values) > 1 else len(codes) + 1
+    for start in range(0, len(codes), step):
+        for column, row in zip(table.T, values[:, start : start + step], strict=True):
+            np.add.at(column, codes[start : start + step], row)
 
 
 @lru_cache(4)

@@ -61,6 +61,8 @@ def cleaned(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
             cells = cells.str.strip_chars(BLANKS)
         if values.str.contains(_COMBINING).any():
             cells = cells.str.normalize("NFC")
+    if (cells.str.len_bytes() > max((len(mark.encode()) for mark in marks), default=0)).all():
+        return cells
     marked = cells.is_in(["", *marks])
     return cells.set(marked, None) if marked.any() else cells
 
