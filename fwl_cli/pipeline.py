@@ -42,13 +42,13 @@ SMALL_GROUP = 2**13  # rows
 
 
 @frozen()
-class Records:
+class SampleRecords:
     fits: tuple[Fit, ...]
     failures: tuple[Failure, ...]
 
 
 @frozen()
-class Outcome(Records):
+class FittedSample(SampleRecords):
     """What became of the outcomes that share one sample."""
 
     fitted: Fitted | None  # None where the sample as a whole could not be fitted
@@ -220,7 +220,7 @@ class Run:
         levels = {name: dictionary.series for name, dictionary in pool.dataset.dictionaries.items()}
         pool.view.reader.inspect_levels(levels, pool.levels_that_pass)
 
-    def samples(self, *, shared: bool = False) -> Iterator[Outcome]:
+    def samples(self, *, shared: bool = False) -> Iterator[FittedSample]:
         """Fit each group and outcome in turn. With `shared`, all outcomes use the rows on which all are present."""
         sets = [self.model.y] if shared else self._outcome_sets
         return self._fit_each(sets, self._pools(self._bulk * BYTES_PER_FIT), self._clock)
@@ -240,15 +240,17 @@ class Run:
         tasks = ((run, self._clock.collect()) for run in iter(lambda: list(islice(pools, GROUPS_PER_TASK)), []))
         return self.result(chain.from_iterable(in_processes(self._fit_task, tasks, processes)))
 
-    def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> Outcome:
+    def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> FittedSample:
         """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
         return self._fit(pool.thinned(thin), (outcome,), _ReadClock(), bare=True)
 
-    def result(self, samples: Iterable[Records], keep: Callable[[Iterable[Fit]], Sequence[Fit]] = tuple) -> Result:
+    def result(
+        self, samples: Iterable[SampleRecords], keep: Callable[[Iterable[Fit]], Sequence[Fit]] = tuple
+    ) -> Result:
         """The records, group by group in the order of --y. Where a single fit was asked for, its failure is raised."""
         failures: list[Failure] = []
 
-        def fits_of(records: Records) -> tuple[Fit, ...]:
+        def fits_of(records: SampleRecords) -> tuple[Fit, ...]:
             failures.extend(records.failures)
             return records.fits
 
@@ -297,15 +299,15 @@ class Run:
         pools = self._groups.pools(max(stream.room - records, stream.room // 2))
         return reported(pools, "groups", len(self._groups), stream.progress)
 
-    def _fit_task(self, task: tuple[list[Pool], float]) -> list[Records]:
-        outcomes = self._fit_each(self._outcome_sets, iter(task[0]), _ReadClock(task[1]))
-        return [Records(outcome.fits, outcome.failures) for outcome in outcomes]
+    def _fit_task(self, task: tuple[list[Pool], float]) -> list[SampleRecords]:
+        samples = self._fit_each(self._outcome_sets, iter(task[0]), _ReadClock(task[1]))
+        return [SampleRecords(each.fits, each.failures) for each in samples]
 
-    def _fit_each(self, sets: Sequence[Term], pools: Iterator[Pool], clock: _ReadClock) -> Iterator[Outcome]:
+    def _fit_each(self, sets: Sequence[Term], pools: Iterator[Pool], clock: _ReadClock) -> Iterator[FittedSample]:
         for pool, outcomes in clock.timing(pair for each in pools for pair in each.each_for(sets)):
             yield self._fit(pool, outcomes, clock)
 
-    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock, *, bare: bool = False) -> Outcome:
+    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock, *, bare: bool = False) -> FittedSample:
         """A `bare` fit has only the treatments' estimates."""
         model = self._method.model_for(self.model, outcomes)
         model = replace(model, bootstrap=None, test=()) if bare else model
@@ -319,7 +321,7 @@ class Run:
             else:
                 answer = self._method.fit(model, sample)
         except NotEstimableError as error:
-            return Outcome((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
+            return FittedSample((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
         records, fitted, cautions = answer.records, answer.fitted, pool.view.reader.cautions
         fits = tuple(
             replace(
@@ -335,4 +337,4 @@ class Run:
             if isinstance(fit, Fit)
         )
         failures = tuple(record for record in records if isinstance(record, Failure))
-        return Outcome(fits, failures, fitted, pool, answer.linear)
+        return FittedSample(fits, failures, fitted, pool, answer.linear)

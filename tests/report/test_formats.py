@@ -20,7 +20,7 @@ from fwl_cli.report.formats.markdown import to_markdown
 from fwl_cli.report.formats.rows import to_csv
 from fwl_cli.report.layout import Line
 from fwl_cli.report.views.fits import for_paper, for_reading
-from fwl_cli.report.views.verdicts import Fault, Judgement, Verdict
+from fwl_cli.report.views.verdicts import CheckFault, Judgement, Verdict
 from tests.report.records import AWKWARD, awkward_result, make_fit, make_result
 
 VISIBLE = [name.replace("\x1b", r"\x1b").replace("\n", r"\n") for name in AWKWARD]
@@ -132,7 +132,9 @@ def test_latex_compiles(tmp_path):
 
 def test_junit_counts_and_names():
     verdicts = [Verdict(index > 0, name, "a < b", name) for index, name in enumerate(AWKWARD)]
-    root = ElementTree.fromstring(to_junit([Judgement("<&>", verdicts), Judgement("b", faults=[Fault("\0\uffff", 2)])]))
+    root = ElementTree.fromstring(
+        to_junit([Judgement("<&>", verdicts), Judgement("b", faults=[CheckFault("\0\uffff", 2)])])
+    )
     assert [root.get(key) for key in ("tests", "failures", "errors")] == [str(len(AWKWARD) + 1), "1", "1"]
     assert root[0].get("name") == "<&>"
     assert [case.get("name") for case in root[0]] == [f"{name}: a < b" for name in VISIBLE]

@@ -24,7 +24,7 @@ from fwl_cli.report.formats.json_format import result_document, to_json
 from fwl_cli.report.formats.saved import read_result
 from fwl_cli.report.views.notices import failure_lines, note_lines, warning_lines
 from fwl_cli.report.views.phrases import thin_lines
-from fwl_cli.report.views.verdicts import Fault, Judgement, Verdict, exit_code
+from fwl_cli.report.views.verdicts import CheckFault, Judgement, Verdict, exit_code
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def judge(checks: Sequence[Check], progress: Progress | None = None, *, update: 
         if isinstance(plan, _Plan) and isinstance(found, Result):
             fitted.append((plan, found))
             found = _attempt(partial(_judge, plan, found, update))
-        faults = [Fault(str(found), found.exit_code)] if isinstance(found, FwlError) else []
+        faults = [CheckFault(str(found), found.exit_code)] if isinstance(found, FwlError) else []
         judgements.append(found if isinstance(found, Judgement) else Judgement(check.name, faults=faults))
     if not update:
         return judgements
@@ -88,7 +88,7 @@ def _judge(plan: _Plan, result: Result, update: bool) -> Judgement:
     verdicts = list(judge_expectations(plan.expectations, result))
     if plan.baseline and not update:
         verdicts += judge_baseline(plan.baseline, result)
-    faults = [Fault(line, NotEstimableError.exit_code) for line in failure_lines(result)]
+    faults = [CheckFault(line, NotEstimableError.exit_code) for line in failure_lines(result)]
     notes = [*note_lines(result), *thin_lines(result.fits)]
     seconds = sum(time for fit in result.fits for stage, time in fit.timings.items() if not stage.startswith("fwl_"))
     return Judgement(plan.check.name, verdicts, faults, warning_lines(result), notes, seconds)

@@ -10,7 +10,7 @@ from fwl_cli.analyses.explain.clusters import influential_clusters
 from fwl_cli.analyses.explain.ids import find_id, with_ids
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.rows import RowFindings
-from fwl_cli.pipeline import Outcome, Run, open_run
+from fwl_cli.pipeline import FittedSample, Run, open_run
 from fwl_cli.records.explanation import Explained, Explanation, SeFactors
 from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Fit
@@ -42,18 +42,18 @@ def _key(fit: Fit) -> Hashable:
 
 def _explain_each(
     run: Run, benchmark: Benchmark | None, found: dict[Hashable, Mapping[str, Explanation]]
-) -> Iterator[Outcome]:
-    """Pass each sample's outcome on, having entered its explanations in `found` under the `_key` of their fit."""
-    for outcome in run.samples():
-        if outcome.fitted and outcome.fits:
-            explainer = _Explainer(outcome.fitted, outcome.fits)
+) -> Iterator[FittedSample]:
+    """Pass each sample on, having entered its explanations in `found` under the `_key` of their fit."""
+    for sample in run.samples():
+        if sample.fitted and sample.fits:
+            explainer = _Explainer(sample.fitted, sample.fits)
             # The fitted model goes before any refit is made, so that the two never need memory at once.
-            outcome = replace(outcome, fitted=None)
-            explainer.compare_with(benchmark, outcome.fits[0])
-            found.update({_key(fit): explainer.explain(Refits(run, outcome.pool, fit)) for fit in outcome.fits})
+            sample = replace(sample, fitted=None)
+            explainer.compare_with(benchmark, sample.fits[0])
+            found.update({_key(fit): explainer.explain(Refits(run, sample.pool, fit)) for fit in sample.fits})
             del explainer
-        yield outcome
-        del outcome
+        yield sample
+        del sample
 
 
 class _Explainer:
@@ -113,7 +113,9 @@ class _Explainer:
         df = fit.n - fit.parameters
         if df < 2:
             return _undefined(found, ONE_DF, *_SENSITIVITY)
-        estimate = sensitivity.Classical(fit.fwl[term].coef, found.se_factors.classical_se, df, self.model.level)
+        estimate = sensitivity.ClassicalEstimate(
+            fit.fwl[term].coef, found.se_factors.classical_se, df, self.model.level
+        )
         found = replace(
             found,
             robustness_value=sensitivity.robustness_value(estimate),

@@ -11,7 +11,7 @@ MULTIPLES = (1, 2, 3)
 
 
 @frozen()
-class Classical:
+class ClassicalEstimate:
     coef: float
     se: float
     df: int  # at least 2: the confounder takes one
@@ -23,12 +23,12 @@ class Classical:
         return abs(self.coef) / self.se / math.sqrt(self.df)
 
 
-def robustness_value(estimate: Classical) -> float:
+def robustness_value(estimate: ClassicalEstimate) -> float:
     """The partial R², with both treatment and outcome, at which a confounder can bring the estimate to zero."""
     return _equal_strength(estimate.f)
 
 
-def robustness_value_alpha(estimate: Classical) -> float:
+def robustness_value_alpha(estimate: ClassicalEstimate) -> float:
     """The same, for bringing zero into the confidence interval."""
     f, critical = estimate.f, t_critical(estimate.level, estimate.df - 1) / math.sqrt(estimate.df - 1)
     if f <= critical:
@@ -44,12 +44,12 @@ def _equal_strength(f: float) -> float:
     return 2 * f / (f + math.hypot(f, 2))
 
 
-def bounds(estimate: Classical, chosen: Estimate | None, treatment: float, outcome: float) -> list[Bound]:
+def bounds(estimate: ClassicalEstimate, chosen: Estimate | None, treatment: float, outcome: float) -> list[Bound]:
     """`treatment` and `outcome` are the benchmark's partial R² with each. `chosen` has any SE but the classical."""
     return [_bound(estimate, chosen, treatment, outcome, multiple) for multiple in MULTIPLES]
 
 
-def _bound(estimate: Classical, chosen: Estimate | None, treatment: float, outcome: float, k: int) -> Bound:
+def _bound(estimate: ClassicalEstimate, chosen: Estimate | None, treatment: float, outcome: float, k: int) -> Bound:
     """For a confounder that is orthogonal to the controls, and biases the estimate away from zero."""
     if k * treatment >= 1 - treatment or outcome >= 1:
         return Bound(k)

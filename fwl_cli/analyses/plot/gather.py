@@ -30,19 +30,19 @@ def gather(request: Request, marking: Marking, *, estimates: bool = False, progr
     relations: list[Relation] = []
     charted: list[tuple[Fit, Treatment]] = []
 
-    def drawn(outcome: pipeline.Outcome) -> pipeline.Outcome:
-        if not (has_scatter and outcome.fitted):
-            charted.extend((fit, each) for fit in outcome.fits for each in recorded_treatments(fit))
-        elif outcome.fits:
-            treatments = list(treatments_of(outcome.linear or outcome.fitted))
+    def drawn(sample: pipeline.FittedSample) -> pipeline.FittedSample:
+        if not (has_scatter and sample.fitted):
+            charted.extend((fit, each) for fit in sample.fits for each in recorded_treatments(fit))
+        elif sample.fits:
+            treatments = list(treatments_of(sample.linear or sample.fitted))
             single = [] if estimates or request.by else [each for each in treatments if len(each.terms) == 1]
-            if len(single) * len(outcome.fitted.model.y) > MOST_RELATIONS:
+            if len(single) * len(sample.fitted.model.y) > MOST_RELATIONS:
                 single = []
             if single:
-                pairs = [(fit, each) for fit in outcome.fits for each in single]
-                relations.extend(relations_of(outcome.fitted, pairs, marking, outcome.linear))
-            charted.extend((fit, each) for fit in outcome.fits for each in treatments if each not in single)
-        return replace(outcome, fitted=None, linear=None)
+                pairs = [(fit, each) for fit in sample.fits for each in single]
+                relations.extend(relations_of(sample.fitted, pairs, marking, sample.linear))
+            charted.extend((fit, each) for fit in sample.fits for each in treatments if each not in single)
+        return replace(sample, fitted=None, linear=None)
 
     with pipeline.open_run(request, progress, command="plot", reserve=_LIBRARY) as run:
         result = run.result(map(drawn, run.samples()))

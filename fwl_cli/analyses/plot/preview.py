@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.analyses.plot.planes import Planes
+from fwl_cli.analyses.plot.added_variables import Planes
 from fwl_cli.analyses.plot.random_numbers import SAMPLING, uniform
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.frozen import frozen

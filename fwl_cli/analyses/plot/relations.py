@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from fwl_cli.analyses.plot.added_variables import planes_of
 from fwl_cli.analyses.plot.levels import Treatment
-from fwl_cli.analyses.plot.planes import planes_of
 from fwl_cli.analyses.plot.preview import take_preview
-from fwl_cli.analyses.plot.scales import Column, minorities_of, padded
+from fwl_cli.analyses.plot.scales import Variable, minorities_of, padded
 from fwl_cli.analyses.plot.windows import Window, WindowSums, sum_windows
 from fwl_cli.batch import Floats
 from fwl_cli.frozen import frozen
@@ -60,7 +60,7 @@ class _Scatters:
 
     def _window(self, plane: int) -> Window:
         preview, marking = self.preview, self.marking
-        x, y = map(Column, preview.values[plane], preview.extremes[plane])
+        x, y = map(Variable, preview.values[plane], preview.extremes[plane])
         across, up = (column.ends(self.counts, self.minorities[plane]) for column in (x, y))
         pivot = tuple(self.planes.pivots[plane].tolist())
         if marking.bins:

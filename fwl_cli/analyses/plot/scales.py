@@ -18,7 +18,7 @@ JITTER = 0.3  # of the gap between few values
 
 
 @frozen()
-class Column:
+class Variable:
     """A column as the preview saw it."""
 
     values: Floats

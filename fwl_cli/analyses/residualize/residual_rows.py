@@ -21,11 +21,11 @@ from fwl_cli.analyses.residualize.refused_values import refused_values
 from fwl_cli.batch import Mask
 from fwl_cli.data.execution.stream import Threads
 from fwl_cli.data.sample.pool import Pool
-from fwl_cli.data.write.cells import Cells, beside, spread
+from fwl_cli.data.write.cells import InputColumns, beside, spread
 from fwl_cli.data.write.output import check_apart, check_destination, frame_format, write_frames
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.frozen import frozen
-from fwl_cli.pipeline import Records, Run, open_run
+from fwl_cli.pipeline import Run, SampleRecords, open_run
 from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Result
 from fwl_cli.regression.fitted import Fitted
@@ -62,7 +62,7 @@ class Written:
 class _Fits:
     """What is kept of each sample's fit."""
 
-    records: list[Records] = field(default_factory=list)
+    records: list[SampleRecords] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
     effects: list[FactorEffects] = field(default_factory=list)
     linear: Fitted | None = None  # which has residuals
@@ -82,7 +82,7 @@ def write_residuals(request: Request, wanted: Wanted, progress: Progress | None)
         residuals = [n + SUFFIX for n in (*linear.outcomes, *linear.terms, *linear.instruments)] if linear else []
         _require_room(run, len(residuals))
         names = _names(run, wanted, derived_names, [*residuals, *(each.name for each in predicted)])
-        cells = Cells(run.table, range(0 if wanted.only else len(header)), Threads(run.memory.threads))
+        cells = InputColumns(run.table, range(0 if wanted.only else len(header)), Threads(run.memory.threads))
         following = FollowUp(request, model, run.table, format, [*cells.names, *derived_names])
         cells = cells.for_parquet(following.levels) if format == "parquet" else cells.for_csv()
         if wanted.effects:
@@ -120,14 +120,14 @@ def write_residuals(request: Request, wanted: Wanted, progress: Progress | None)
 def _fit(run: Run, wanted: Wanted) -> _Fits:
     """Residuals share one sample, so that they can be regressed on each other. Poisson has none, and needs none."""
     fits, is_linear = _Fits(), run.model.method != "poisson"
-    for outcome in run.samples(shared=is_linear):
-        if outcome.failures or not (fitted := outcome.fitted):
-            raise NotEstimableError(outcome.failures[0].message)
-        fits.records.append(Records(outcome.fits, ()))
+    for sample in run.samples(shared=is_linear):
+        if sample.failures or not (fitted := sample.fitted):
+            raise NotEstimableError(sample.failures[0].message)
+        fits.records.append(SampleRecords(sample.fits, ()))
         fits.predictions += [Prediction.of(fitted, run.pool)] if wanted.fitted else []
         fits.effects += effects_of(fitted) if wanted.effects else []
         fits.linear = fitted if is_linear else None
-        del outcome, fitted  # before the next one's working columns are made
+        del sample, fitted  # before the next one's working columns are made
     return fits
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
 from fwl_cli.data.csv.header import find_header
-from fwl_cli.data.csv.rows import Row, is_number
+from fwl_cli.data.csv.rows import TextRow, is_number
 from fwl_cli.frozen import frozen
 
 _TOKEN = re.compile(r'"[^"]*+(?:""[^"]*+)*"(?!\S)|\S+')
@@ -44,7 +44,7 @@ def _is_number_pair(cells: Sequence[str]) -> bool:
 
 def find_layout(lines: Sequence[str], names: set[str]) -> Layout | None:
     """None unless the lines have runs of spaces."""
-    rows = [Row(cells, number) for number, line in enumerate(lines) if (cells := _TOKEN.findall(line))]
+    rows = [TextRow(cells, number) for number, line in enumerate(lines) if (cells := _TOKEN.findall(line))]
     if not any("  " in line.rstrip() or (line.startswith(" ") and line.strip()) for line in lines):
         return None
     top = find_header(" ", rows, names).rows[0]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fwl_cli.data.csv.aligned import Layout, find_layout
 from fwl_cli.data.csv.header import BODY_ROWS, Header, find_header, name_key
 from fwl_cli.data.csv.records import LONGEST_LINE, long_line
-from fwl_cli.data.csv.rows import Body, Row, split_rows
+from fwl_cli.data.csv.rows import Body, TextRow, split_rows
 from fwl_cli.data.files.lines import END, Lines, line_starts
 from fwl_cli.data.files.sheet import Stored
 from fwl_cli.errors import InputError
@@ -136,7 +136,7 @@ class _Search:
                     return one, layout
         return best, None
 
-    def _header(self, separator: str, rows: Sequence[Row]) -> Header:
+    def _header(self, separator: str, rows: Sequence[TextRow]) -> Header:
         header = find_header(separator, rows, self.names)
         if not self.no_header:
             return header
@@ -185,7 +185,7 @@ def _first_lines(file: Stored, offset: int, most: int, most_bytes: int) -> list[
     return lines
 
 
-def _has_row_names(header: Row, body: Sequence[Row], lines: Sequence[str], separator: str) -> bool:
+def _has_row_names(header: TextRow, body: Sequence[TextRow], lines: Sequence[str], separator: str) -> bool:
     """R's write.table opens each row with its name, which it quotes even if it is a number, and gives no header."""
     name = "[0-9]+" if separator == "," else '[^"]+'  # An unquoted decimal comma adds a cell too.
     numbered = re.compile(rf'"{name}"(?=.*?{re.escape(separator)}-?[0-9])')
@@ -196,7 +196,7 @@ def _has_row_names(header: Row, body: Sequence[Row], lines: Sequence[str], separ
     )
 
 
-def _columns(header: list[str], body: Sequence[Row], names: set[str]) -> tuple[tuple[str, ...], bool]:
+def _columns(header: list[str], body: Sequence[TextRow], names: set[str]) -> tuple[tuple[str, ...], bool]:
     bare = name_key(header[0][1:])
     if header[0].startswith("#") and name_key(header[0]) not in names and bare in names:
         header = [header[0][1:].strip(), *header[1:]]  # NumPy writes its header as a comment.

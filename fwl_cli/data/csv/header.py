@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from unicodedata import normalize
 
-from fwl_cli.data.csv.rows import Body, Row, body_of, is_number
+from fwl_cli.data.csv.rows import Body, TextRow, body_of, is_number
 from fwl_cli.frozen import frozen
 
 BODY_ROWS = 20
@@ -14,7 +14,7 @@ BODY_ROWS = 20
 @frozen()
 class Header:
     separator: str
-    rows: Sequence[Row]  # itself, and those under it
+    rows: Sequence[TextRow]  # itself, and those under it
     body: Body
     named: int  # of the user's names
     fits: bool  # is as wide as the data
@@ -31,15 +31,15 @@ def name_key(name: str) -> str:
     return normalize("NFC", name).strip().casefold().replace("\ufdd0", "\n")  # a line break in a workbook
 
 
-def find_header(separator: str, rows: Sequence[Row], names: set[str]) -> Header:
+def find_header(separator: str, rows: Sequence[TextRow], names: set[str]) -> Header:
     """The first row with the most of `names`. Without them, the likeliest of the rows above the numbers."""
     body = body_of(rows, BODY_ROWS)
     # NumPy writes its header as a comment.
-    rows = [Row(row.cells[1:], row.last_line) if row.cells[: -body.width] == ["#"] else row for row in rows]
+    rows = [TextRow(row.cells[1:], row.last_line) if row.cells[: -body.width] == ["#"] else row for row in rows]
     filled = max(sum(map(bool, row.cells)) for row in body.rows)
     start = _first_data(rows, body)
 
-    def fits(row: Row) -> bool:
+    def fits(row: TextRow) -> bool:
         # A spreadsheet pads a title to the table's width, but leaves its cells empty. An index has no name.
         cells = sum(map(bool, row.cells[1:])) + 1
         return cells >= min(filled, max(2, filled - 1)) and abs(len(row.cells) - body.width) <= 1
@@ -64,7 +64,7 @@ def find_header(separator: str, rows: Sequence[Row], names: set[str]) -> Header:
     return Header(separator, rows[index:], body, merit(index)[0], fits(rows[index]), even, is_data)
 
 
-def _first_data(rows: Sequence[Row], body: Body) -> int | None:
+def _first_data(rows: Sequence[TextRow], body: Body) -> int | None:
     """Where three rows in a run first have numbers in the numeric columns."""
     run, least = 0, min(3, len(rows) - 1)
     for index, row in enumerate(rows if body.numeric else ()):
@@ -74,7 +74,7 @@ def _first_data(rows: Sequence[Row], body: Body) -> int | None:
     return None
 
 
-def _is_data(row: Row, body: Body) -> bool:
+def _is_data(row: TextRow, body: Body) -> bool:
     """Whether its numbers are like those under it, as the years of a wide table and pandas' 0, 1, 2 are not."""
     others = [other for other in body.rows if other is not row]
     if not body.could_hold(row) or (not row.cells[0] and all(row.cells[1:]) and all(one.cells[0] for one in others)):
@@ -99,7 +99,7 @@ def _value(cell: str) -> float | None:
         return None
 
 
-def _is_ordered(row: Row, columns: Sequence[int]) -> bool:
+def _is_ordered(row: TextRow, columns: Sequence[int]) -> bool:
     values = [_value(row.cells[at]) or 0 for at in columns]
     return all(a < b for a, b in pairwise(values)) or all(a > b > 1800 for a, b in pairwise(values))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from fwl_cli.data.csv.rows import Body, Row, is_number, is_word, split_rows
+from fwl_cli.data.csv.rows import Body, TextRow, is_number, is_word, split_rows
 from fwl_cli.data.files.sheet import Stored
 from fwl_cli.data.files.spool import BLOCK, Spool
 
@@ -44,7 +44,7 @@ def table_end(file: Stored, separator: str, body: Body, start: int, stop: int, *
     return end, count
 
 
-def _is_note(row: Row, body: Body, guess: bool, is_cut: bool) -> bool | None:
+def _is_note(row: TextRow, body: Body, guess: bool, is_cut: bool) -> bool | None:
     """True if surely, False if it may be, and None for a row of data. `is_cut`: no line feed ends it."""
     filled = [cell for cell in row.cells if cell]
     text, is_ragged = " ".join(filled), abs(len(row.cells) - body.width) > (not row.cells[-1])

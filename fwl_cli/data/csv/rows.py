@@ -27,7 +27,7 @@ def is_word(cell: str) -> bool:
 
 
 @frozen()
-class Row:
+class TextRow:
     cells: list[str]
     last_line: int  # from 0
 
@@ -44,7 +44,7 @@ class Row:
 class Body:
     """Some rows of data, by which other rows are judged."""
 
-    rows: Sequence[Row]
+    rows: Sequence[TextRow]
     width: int
 
     @cached_property
@@ -53,14 +53,14 @@ class Body:
         columns = zip(*(row.cells[:_JUDGED_COLUMNS] for row in self.rows), strict=True)
         return [at for at, cells in enumerate(columns) if _are_numbers(cells)]
 
-    def words(self, row: Row) -> int:
+    def words(self, row: TextRow) -> int:
         """How many of the numeric columns have a word in this row."""
         return sum(is_word(row.cells[at]) for at in self.numeric if at < len(row.cells))
 
-    def numbers(self, row: Row) -> int:
+    def numbers(self, row: TextRow) -> int:
         return sum(is_number(row.cells[at]) for at in self.numeric if at < len(row.cells))
 
-    def could_hold(self, row: Row) -> bool:
+    def could_hold(self, row: TextRow) -> bool:
         return len(row.cells) == self.width and not self.words(row) and self.numbers(row) > 0
 
 
@@ -71,7 +71,7 @@ def _are_numbers(cells: Sequence[str]) -> bool:
     return numbers > 0 and numbers >= sum(map(is_word, cells))
 
 
-def body_of(rows: Sequence[Row], most: int) -> Body:
+def body_of(rows: Sequence[TextRow], most: int) -> Body:
     """The last rows of the usual width. Notes under a table seldom have a number for a cell."""
     numbered = [row for row in rows[-5 * most :] if len(row.cells) > 1 and row.has_number]
     last = (numbered if len(numbered) > max(2, len(rows[-5 * most :]) // 20) else rows)[-most:]
@@ -79,7 +79,7 @@ def body_of(rows: Sequence[Row], most: int) -> Body:
     return Body([row for row in last if len(row.cells) == width], width)
 
 
-def split_rows(lines: Sequence[str], separator: str, name: str) -> list[Row]:
+def split_rows(lines: Sequence[str], separator: str, name: str) -> list[TextRow]:
     """The rows that are not empty."""
     text, rows, at, number = "".join(lines) + "\n", [], 0, 0
     while number < len(lines):
@@ -90,7 +90,7 @@ def split_rows(lines: Sequence[str], separator: str, name: str) -> list[Row]:
         number += max(1, text.count("\n", at, stop))
         at, cells = stop, [cell.strip(BLANKS) for cell in cells]
         if any(cells):
-            rows.append(Row(cells, min(number, len(lines)) - 1))
+            rows.append(TextRow(cells, min(number, len(lines)) - 1))
     return rows
 
 

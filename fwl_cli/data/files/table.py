@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import polars as pl
 
 from fwl_cli.data.files.part import Member, Part, gather
-from fwl_cli.data.files.rows.cells import Cells
+from fwl_cli.data.files.rows.cells import SheetCells
 from fwl_cli.data.files.rows.observations import observations
 from fwl_cli.data.files.rows.peaks import Peak, outliers
 from fwl_cli.data.files.sheet import Hints, Sheet
@@ -61,7 +61,9 @@ class Table:
     def _has_label(self, part: int, row: int) -> bool:
         member, row = self.parts[part].find(row)
         sheet = next(sheet for sheet, _ in self.files if member.piece in sheet.pieces)
-        return any(label.row == row for label in Cells(sheet, self._wanted, self.reading.decimal).labels(member.piece))
+        return any(
+            label.row == row for label in SheetCells(sheet, self._wanted, self.reading.decimal).labels(member.piece)
+        )
 
     def cells(self, part: Part) -> pl.DataFrame:
         """Every column as it is stored, named by position ("0", "1", …)."""

@@ -37,7 +37,7 @@ from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Caution
 
-Levels = Mapping[str, pl.Series]
+DistinctValues = Mapping[str, pl.Series]
 
 
 @frozen()
@@ -120,7 +120,7 @@ class DerivedReader:
         retyped = [column for column in self.retyped if column.use.name in needed]
         return replace(self, stored=stored, retyped=retyped, measured=(), moderators=(), observes=False)
 
-    def inspect_levels(self, levels: Levels, levels_that_pass: Callable[[], Levels]) -> None:
+    def inspect_levels(self, levels: DistinctValues, levels_that_pass: Callable[[], DistinctValues]) -> None:
         """Given each factor's distinct values. Finding those that pass the filter may cost a pass over the rows."""
         settled = {*self.roles.model.categorical, *(column.use.name for column in self.stored.columns if column.labels)}
         if suspects := [

@@ -25,7 +25,7 @@ _FINAL = HIDDEN + "final "
 
 
 @frozen()
-class Assignment:
+class Definition:
     name: str
     steps: Sequence[Step]  # that run first
     expression: pl.Expr
@@ -36,7 +36,7 @@ class Program:
     model: Model
     inputs: frozenset[str]  # the stored columns that it reads
     shared: frozenset[str]  # the columns that bear on other rows, so that one part cannot tell what they change
-    assignments: Sequence[Assignment]
+    assignments: Sequence[Definition]
     converted: dict[str, pl.DataType]  # such as the text of --time, which the model takes as dates
 
     @property
@@ -145,7 +145,7 @@ class _Compiler:
 
     def __init__(self, roles: Roles, scope: Scope) -> None:
         self.roles, self.model, self.scope = roles, roles.model, scope
-        self.assignments, self.finals, self.begun = list[Assignment](), dict[str, Operand | None](), set[str]()
+        self.assignments, self.finals, self.begun = list[Definition](), dict[str, Operand | None](), set[str]()
         model = roles.model
         self.filtering = self._roots(union(roles.mentions[sql].values() for sql in model.where))
         sqls = [*model.where, *(model.derive.get(name, "") for name in self.filtering)]
@@ -182,7 +182,7 @@ class _Compiler:
 
     def assign(self, name: str, result: Operand) -> None:
         scope = self.scope
-        self.assignments.append(Assignment(name, scope.steps, result.expression))
+        self.assignments.append(Definition(name, scope.steps, result.expression))
         scope.columns[name] = replace(result, node={"Column": name}, largest=None)
         scope.steps, scope.depths[name] = [], scope.depth(columns_in(result.node))
 

@@ -9,7 +9,7 @@ import polars as pl
 from fwl_cli.data.types.cleaning import Marks, cleaned, without_numbers
 from fwl_cli.data.types.dates import as_days
 from fwl_cli.data.types.labels import Labels, as_levels, levels_type, with_unlabelled
-from fwl_cli.data.types.rule import REFUSED, Rule, Typed, Use, could_be_codes, is_measurement
+from fwl_cli.data.types.rule import REFUSED, Typed, TypeRule, Use, could_be_codes, is_measurement
 from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, tally_few, to_floats
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
@@ -45,7 +45,7 @@ class Column:
             cells = pl.select(as_days(pl.lit(cells))).to_series().alias("")
         return without_numbers(cells, self.marks.texts, self.typed.decimal), tally
 
-    def settled(self, tally: Tally, rule: Rule, place: Callable[[Seen], str]) -> Self:
+    def settled(self, tally: Tally, rule: TypeRule, place: Callable[[Seen], str]) -> Self:
         """This column if the tally of all its cells bears out its type, or else a better one."""
         if self.labels is not None:
             return self._settled_labels(self.labels, set().union(*tally.distinct))

@@ -14,7 +14,7 @@ from fwl_cli.data.types.cleaning import Marks, column_marks
 from fwl_cli.data.types.column import Column, stored_type
 from fwl_cli.data.types.labels import levels_type, tidy_labels
 from fwl_cli.data.types.reader import Reader
-from fwl_cli.data.types.rule import REFUSED, Rule, Typed, Use, looks_grouped, proven_marks
+from fwl_cli.data.types.rule import REFUSED, Typed, TypeRule, Use, looks_grouped, proven_marks
 from fwl_cli.data.types.shapes import BLANKS, Shape, Tally, tally_few
 from fwl_cli.errors import InputError
 
@@ -22,7 +22,7 @@ _SAMPLE_CELLS = 4000
 _SAMPLE_ROWS = (20, 300)
 _PLAIN = {".": (Shape.POINT, Shape.POINT_OR_GROUP), ",": (Shape.COMMA, Shape.COMMA_OR_GROUP)}
 
-Cells = Sequence[str | None]
+Texts = Sequence[str | None]
 
 
 def named_reader(
@@ -49,7 +49,7 @@ def guess_types(table: Table, uses: Mapping[int, Use], *, keep_text: bool = Fals
     else:
         cells = {at: [value] for at in texts if sheet.pieces and isinstance(value := sources[at], str)}
     samples = {position: _tally(cells.get(position, ()), marks[position]) for position in uses}
-    rule = Rule(table.reading.decimal, sheet.separator, partial(_marks_in_file, member, len(table.columns)))
+    rule = TypeRule(table.reading.decimal, sheet.separator, partial(_marks_in_file, member, len(table.columns)))
     rule = rule.knowing((use, samples[position]) for position, use in uses.items())
     # Where every column is stored as text, or even the outcome, the file's types say nothing.
     is_dump = set(sheet.dtypes) == {pl.String()} or any(
@@ -93,7 +93,7 @@ def _declared(table: Table, position: int, use: Use, marks: Marks) -> Column | N
     return Column(position, use, Typed(pl.Float64() if dtype == pl.Duration else dtype), marks)
 
 
-def _sampled(position: int, use: Use, marks: Marks, cells: Cells, sample: Tally, rule: Rule) -> Column:
+def _sampled(position: int, use: Use, marks: Marks, cells: Texts, sample: Tally, rule: TypeRule) -> Column:
     """A fault in the sample waits for `settle`, since the whole column may tell another story."""
     decimal = rule.likely_decimal
     try:
@@ -109,7 +109,7 @@ def _sampled(position: int, use: Use, marks: Marks, cells: Cells, sample: Tally,
     return Column(position, use, typed, marks, sample, plain)
 
 
-def _sample(member: Member, positions: Sequence[int]) -> dict[int, Cells]:
+def _sample(member: Member, positions: Sequence[int]) -> dict[int, Texts]:
     if not positions:
         return {}
     least, most = _SAMPLE_ROWS
@@ -118,7 +118,7 @@ def _sample(member: Member, positions: Sequence[int]) -> dict[int, Cells]:
     return {position: cells.head(rows).to_list() if cells.dtype == pl.String else [] for position, cells in loaded}
 
 
-def _tally(cells: Cells, marks: Marks) -> Tally:
+def _tally(cells: Texts, marks: Marks) -> Tally:
     trimmed = ((row, cell.strip(BLANKS)) for row, cell in enumerate(cells) if cell)
     return tally_few((row, cell) for row, cell in trimmed if cell and cell not in marks.texts)
 

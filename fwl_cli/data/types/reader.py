@@ -11,7 +11,7 @@ from fwl_cli.data.files.part import Part
 from fwl_cli.data.files.rows.peaks import Peak, find_peak
 from fwl_cli.data.files.sheet import Hints
 from fwl_cli.data.types.column import Column
-from fwl_cli.data.types.rule import Rule, could_be_codes
+from fwl_cli.data.types.rule import TypeRule, could_be_codes
 from fwl_cli.data.types.shapes import Seen, Tally
 from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Caution
@@ -32,7 +32,7 @@ class Reader:
 
     columns: tuple[Column, ...]
     stored: tuple[pl.DataType, ...]
-    rule: Rule
+    rule: TypeRule
     date_order: str | None
     notes: list[Caution]  # the table's own
     review: Callable[[Sequence[Sequence[Peak]]], bool] | None  # the table's too, where it may still leave rows out
@@ -82,7 +82,7 @@ class Reader:
             return replace(self, columns=columns, rule=rule)
         return replace(self) if self.review and self.review([one.peaks for one in evidence]) else self
 
-    def hear(self, evidence: Sequence[Evidence]) -> tuple[Rule, list[Tally]]:
+    def hear(self, evidence: Sequence[Evidence]) -> tuple[TypeRule, list[Tally]]:
         """Each column's tally over all parts, and the rule that knows the decimal marks which they prove."""
         tallies = []
         for index, column in enumerate(self.columns):

@@ -58,13 +58,13 @@ REFUSED = Typed(pl.String(), refused=True)
 
 
 @frozen()
-class Rule:
+class TypeRule:
     decimal: str | None  # as the user gave it
     separator: str | None
     look_around: Callable[[], frozenset[str]]  # the decimal marks in the file's first rows, in use or not
     proven: frozenset[str] = frozenset()  # by the columns in use
 
-    def knowing(self, columns: Iterable[tuple[Use, Tally]]) -> "Rule":
+    def knowing(self, columns: Iterable[tuple[Use, Tally]]) -> "TypeRule":
         numbers = (tally for use, tally in columns if not (use.category or use.declared or tally.has(Shape.WORD)))
         return replace(self, proven=proven_marks(numbers))
 

@@ -32,7 +32,7 @@ class _Numbers:
 
 
 @frozen()
-class Cells:
+class InputColumns:
     """Some columns of a table. They are named by position, since a header's names may repeat or be empty."""
 
     table: Table
@@ -56,7 +56,7 @@ class Cells:
     def dtypes(self) -> list[pl.DataType]:
         return [column.dtype for column in self.read(self.table.parts[0]).values()]
 
-    def for_parquet(self, levels: Collection[str] = ()) -> "Cells":
+    def for_parquet(self, levels: Collection[str] = ()) -> "InputColumns":
         """A text file stores its numbers as text, which in Parquet would make them words.
 
         `levels` are typed as categories are, so that 1.1 and 1.10 stay apart.
@@ -69,7 +69,7 @@ class Cells:
         text = [name for name, dtype in zip(self.names, self.dtypes(), strict=True) if name and dtype == pl.String]
         return replace(self, numbers=list(self._number_readers(text, levels)))
 
-    def for_csv(self) -> "Cells":
+    def for_csv(self) -> "InputColumns":
         for name, dtype in zip(self.names, self.dtypes(), strict=True):
             if dtype.is_nested() or dtype in (pl.Binary, pl.Duration):
                 raise InputError(
@@ -150,7 +150,7 @@ def spread(parts: Iterable[tuple[Ints, Floats]], sizes: Sequence[int]) -> Iterat
         first_row += size
 
 
-def beside(cells: Cells, added: Iterable[Sequence[pl.Series]]) -> Iterator[pl.DataFrame]:
+def beside(cells: InputColumns, added: Iterable[Sequence[pl.Series]]) -> Iterator[pl.DataFrame]:
     """Each part's cells, then its new columns."""
     for stored, new in zip(cells.workers.map(cells.read, cells.table.parts), added, strict=True):
         if len({len(column) for column in (*stored.values(), *new)}) > 1:

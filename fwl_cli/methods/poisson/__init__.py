@@ -9,8 +9,8 @@ from typing import ClassVar
 from fwl_cli.batch import Sample
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.methods import Answer, Command, Method, submodel
-from fwl_cli.methods.poisson.counts import Counts, Margins, arms_of
 from fwl_cli.methods.poisson.newton import Newton, no_convergence
+from fwl_cli.methods.poisson.response import Margins, Response, arms_of
 from fwl_cli.methods.poisson.separation import without_empty_levels, without_separated
 from fwl_cli.records.request import Model, Request
 from fwl_cli.records.result import Estimate, Fit
@@ -53,9 +53,9 @@ class Poisson(Method):
         if not model.treat:
             fitted = newton.last_step()
             return Answer(fitted.estimate(), fitted)
-        counts, sample, margins = newton.counts, newton.sample, newton.margins
+        response, sample, margins = newton.response, newton.sample, newton.margins
         # Before the last step, whose columns would otherwise be held beside these.
-        raw = _raw(counts, model, sample, margins) if model.controls or model.absorb else None
+        raw = _raw(response, model, sample, margins) if model.controls or model.absorb else None
         seconds = perf_counter() - start
         fitted = newton.last_step()
         (fit,) = fitted.estimate()
@@ -69,7 +69,7 @@ class Poisson(Method):
             r2=None,
             within_r2=None,
             outcome_mean=margins.outcome / margins.weight,
-            arms=arms_of(counts, model, sample) if fit.arms else None,
+            arms=arms_of(response, model, sample) if fit.arms else None,
             dropped_controls=_dropped_controls(fit, model, whole),
             iterations=newton.steps + 1,
             timings={**fit.timings, "sums": fit.timings["sums"] + seconds},
@@ -79,20 +79,20 @@ class Poisson(Method):
 
 def _converged(model: Model, sample: Sample) -> Newton:
     """On the rows that are not separated."""
-    counts = Counts(sample.outcomes[0], model.exposure, model.weight_column)
-    newton = Newton(counts, model, *without_empty_levels(counts, model, sample))
+    response = Response(sample.outcomes[0], model.exposure, model.weight_column)
+    newton = Newton(response, model, *without_empty_levels(response, model, sample))
     while not newton.converges(min(max(PATIENCE, 2 * newton.steps), MOST_STEPS)):
-        if (sample := without_separated(counts, model, newton.sample, newton.fall)) is not newton.sample:
-            newton = Newton(counts, model, *without_empty_levels(counts, model, sample))
+        if (sample := without_separated(response, model, newton.sample, newton.fall)) is not newton.sample:
+            newton = Newton(response, model, *without_empty_levels(response, model, sample))
         elif newton.steps >= MOST_STEPS:
-            raise no_convergence(counts.outcome, newton.steps)
+            raise no_convergence(response.outcome, newton.steps)
     return newton
 
 
-def _raw(counts: Counts, model: Model, sample: Sample, margins: Margins) -> Mapping[str, Estimate]:
+def _raw(response: Response, model: Model, sample: Sample, margins: Margins) -> Mapping[str, Estimate]:
     """The Poisson fit of the same rows without controls and effects; empty where there is none."""
     bare = submodel(model, controls=(), absorb=(), slopes={}, test=(), show_controls=False)
-    newton = Newton(counts, bare, sample, replace(margins, rates={}))
+    newton = Newton(response, bare, sample, replace(margins, rates={}))
     with suppress(NotEstimableError):
         if newton.converges(MOST_STEPS) and isinstance(fit := newton.last_step().estimate()[0], Fit):
             return fit.estimate

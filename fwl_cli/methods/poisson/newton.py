@@ -13,7 +13,7 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Sample
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.frozen import frozen
-from fwl_cli.methods.poisson.counts import Counts, Margins
+from fwl_cli.methods.poisson.response import Margins, Response
 from fwl_cli.records.request import Model, Term
 from fwl_cli.regression.fitted import Fitted, Predictor, Solved
 
@@ -52,8 +52,8 @@ class _Point:
 
 
 class Newton:
-    def __init__(self, counts: Counts, model: Model, sample: Sample, margins: Margins) -> None:
-        self.counts, self.model, self.sample, self.margins = counts, model, sample, margins
+    def __init__(self, response: Response, model: Model, sample: Sample, margins: Margins) -> None:
+        self.response, self.model, self.sample, self.margins = response, model, sample, margins
         self.steps = 0
         self.fall: Index = partial(_constant, 0.0)  # of each row's index, in the latest full step
         self._solved: Solved | None = None
@@ -92,7 +92,7 @@ class Newton:
         """A step from means halfway between the outcome and its level's average; or a constant, if that is likelier."""
         rate = self.margins.outcome / self.margins.exposure
         finest = max(self.margins.rates.items(), key=lambda item: len(item[1]), default=None)
-        guess = partial(_halfway, self.counts, finest or rate)
+        guess = partial(_halfway, self.response, finest or rate)
         first = self._at(self._step(with_columns(self.sample, self._columns(guess))))
         level = 0.0 if self.model.no_intercept else math.log(rate)
         if first.likelihood >= level - math.exp(level) / rate - first.rounding:
@@ -102,15 +102,15 @@ class Newton:
 
     def _step(self, working: Sample) -> Index:
         self.steps += 1
-        self._solved = Solved(steps_model(self.model, self.counts.outcome), working, self._solved)
+        self._solved = Solved(steps_model(self.model, self.response.outcome), working, self._solved)
         if not self._solved.outcomes:
             raise NotEstimableError(
-                f"The outcome '{self.counts.outcome}' is constant, or explained exactly without the treatment."
+                f"The outcome '{self.response.outcome}' is constant, or explained exactly without the treatment."
             )
         return index_of(self._solved)
 
     def _columns(self, index: Index) -> "partial[Mapping[str, Floats]]":
-        return partial(_working, self.counts, self.margins.outcome / self.margins.weight, index)
+        return partial(_working, self.response, self.margins.outcome / self.margins.weight, index)
 
     def _at(self, index: Index) -> _Point:
         working = with_columns(self.sample, self._columns(index))
@@ -130,7 +130,7 @@ class Newton:
             if new.likelihood >= old.likelihood - old.rounding:
                 return new
             del new
-        raise no_convergence(self.counts.outcome, self.steps)
+        raise no_convergence(self.response.outcome, self.steps)
 
 
 def no_convergence(outcome: str, steps: int) -> NotEstimableError:
@@ -140,14 +140,14 @@ def no_convergence(outcome: str, steps: int) -> NotEstimableError:
     )
 
 
-def _working(counts: Counts, unit: float, index: Index, batch: Batch) -> Mapping[str, Floats]:
+def _working(response: Response, unit: float, index: Index, batch: Batch) -> Mapping[str, Floats]:
     """Means are counted in `unit`, the outcome's average, which keeps their squares in range."""
-    eta, y = index(batch), counts(batch) / unit
+    eta, y = index(batch), response(batch) / unit
     with np.errstate(over="ignore", invalid="ignore"):
         mean = eta - math.log(unit)
         np.exp(mean, out=mean)
-        if counts.exposure:
-            mean *= batch.column(counts.exposure)
+        if response.exposure:
+            mean *= batch.column(response.exposure)
         weight = y * LEAST_SHARE_OF_OUTCOME
         weight += LEAST_WEIGHT
         np.maximum(weight, mean, out=weight)
@@ -156,10 +156,10 @@ def _working(counts: Counts, unit: float, index: Index, batch: Batch) -> Mapping
         working += eta
         y *= eta
     return {
-        counts.outcome: working,
-        WEIGHT: counts.weighted(batch, weight),
+        response.outcome: working,
+        WEIGHT: response.weighted(batch, weight),
         _INDEX: eta,
-        _GAIN: counts.weighted(batch, y),
+        _GAIN: response.weighted(batch, y),
     }
 
 
@@ -173,9 +173,9 @@ def _moves(target: Index, batch: Batch) -> Floats:
     return np.array([-moves.min(initial=0), moves.max(initial=0)])
 
 
-def _halfway(counts: Counts, average: float | tuple[Term, Floats], batch: Batch) -> Floats:
+def _halfway(response: Response, average: float | tuple[Term, Floats], batch: Batch) -> Floats:
     rate = average[1][batch.codes[average[0]]] if isinstance(average, tuple) else average
-    own = counts(batch) / batch.column(counts.exposure) if counts.exposure else counts(batch)
+    own = response(batch) / batch.column(response.exposure) if response.exposure else response(batch)
     return np.log((own + rate) / 2)
 
 

@@ -18,7 +18,7 @@ class Verdict:
 
 
 @frozen()
-class Fault:
+class CheckFault:
     """Why a check, or one of its fits, could not be judged."""
 
     message: str
@@ -29,7 +29,7 @@ class Fault:
 class Judgement:
     name: str
     verdicts: Sequence[Verdict] = ()
-    faults: Sequence[Fault] = ()
+    faults: Sequence[CheckFault] = ()
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     seconds: float = 0.0

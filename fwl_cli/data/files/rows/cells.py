@@ -45,7 +45,7 @@ class Label:
     text: str
 
 
-class Cells:
+class SheetCells:
     def __init__(self, sheet: Sheet, wanted: Collection[str], decimal: str | None) -> None:
         self.sheet, self._decimal = sheet, decimal
         asked = [at for at, name in enumerate(sheet.columns) if name in wanted]

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fwl_cli.data.csv.rows import is_number, is_word
-from fwl_cli.data.files.rows.cells import Cells
+from fwl_cli.data.files.rows.cells import SheetCells
 from fwl_cli.data.files.rows.totals import Total, find_totals
 from fwl_cli.data.files.sheet import Hints, Piece, Sheet
 from fwl_cli.errors import InputError
@@ -52,7 +52,7 @@ def observations(
     sheets: Sequence[Sheet], reading: Reading, wanted: Collection[str], *, has_sign: bool = False
 ) -> list[Sheet]:
     """With `has_sign`, every file is judged whole."""
-    files = {at: Cells(sheet, wanted, reading.decimal) for at, sheet in enumerate(sheets) if sheet.pieces}
+    files = {at: SheetCells(sheet, wanted, reading.decimal) for at, sheet in enumerate(sheets) if sheet.pieces}
     order, thinned = list(files), dict[int, Sheet]()
     step = 1 if has_sign or len(order) <= 3 * _PROBED_FILES else -(-len(order) // _PROBED_FILES)
     probed = dict.fromkeys([*order[::step], *order[-1:]])
@@ -74,7 +74,7 @@ def observations(
     return [thinned.get(at, sheet) for at, sheet in enumerate(sheets)]
 
 
-def _thin(cells: Cells, totals: Sequence[Total], reading: Reading) -> Sheet:
+def _thin(cells: SheetCells, totals: Sequence[Total], reading: Reading) -> Sheet:
     sheet, notes = cells.sheet, []
     rows: Mapping[int, list[int]] = defaultdict(list)
     indexes = {id(piece): index for index, piece in enumerate(sheet.pieces)} | {id(cells.head): 0}
@@ -99,7 +99,7 @@ def _thin(cells: Cells, totals: Sequence[Total], reading: Reading) -> Sheet:
     return replace(sheet, pieces=pieces, sample=sample, rows=count, notes=(*sheet.notes, *notes))
 
 
-def _subheaders(cells: Cells, marks: Collection[str]) -> int:
+def _subheaders(cells: SheetCells, marks: Collection[str]) -> int:
     """How many first rows have words over the columns of numbers, as a survey's questions or a row of units do."""
     columns = cells.first_cells
     if not cells.numeric or not set(cells.numeric) <= columns.keys():

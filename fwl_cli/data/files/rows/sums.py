@@ -12,7 +12,7 @@ _MOST_LAYERS = 4  # With totals by sex and by age, those by sex hold each row tw
 
 
 @frozen()
-class Match:
+class Agreement:
     """Each field is (rows,)."""
 
     chance: Floats  # 1 where nothing agrees
@@ -35,7 +35,7 @@ def running(blocks: Floats, counted: Mask) -> Floats:
     return np.cumsum(sums, axis=0, out=sums)
 
 
-def match(values: Floats, others: Floats, centre: Floats) -> Match:
+def match(values: Floats, others: Floats, centre: Floats) -> Agreement:
     """`values` is (rows, columns), and `others` the moments that each row may sum up. Either may have one row."""
     count, nonzero, deviation, _ = np.moveaxis(others, 1, 0)
     with np.errstate(all="ignore"):
@@ -56,7 +56,7 @@ def match(values: Floats, others: Floats, centre: Floats) -> Match:
     chances = np.fmin(1, np.fmin(by_sum, by_mean))
     # Any of the columns could have been those that agree.
     choices = (1.0 + filled - agreeing) ** np.minimum((chances < 1).sum(axis=1), 2)
-    return Match(
+    return Agreement(
         np.fmin(1, chances.prod(axis=1) * choices),
         (agreeing == filled) & (filled > 0),
         ((by_sum < 0.2) & (nonzero > 2) & (spread > 0)).sum(axis=1),
@@ -64,7 +64,7 @@ def match(values: Floats, others: Floats, centre: Floats) -> Match:
     )
 
 
-def together(own: Floats, others: Floats, centre: Floats) -> Match:
+def together(own: Floats, others: Floats, centre: Floats) -> Agreement:
     """Whether some rows add up to what others do, given the moments of both. `others` has several candidates."""
     layers = np.concatenate([times * others for times in range(1, _MOST_LAYERS + 1)])
     return match(_totals(own, others[0], centre)[None], layers, centre)

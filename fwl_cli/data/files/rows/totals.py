@@ -12,7 +12,7 @@ import polars as pl
 from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.lines import without
-from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Cells, Floats, Label
+from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Floats, Label, SheetCells
 from fwl_cli.data.files.rows.sums import (
     Ints,
     Mask,
@@ -53,7 +53,7 @@ def named_totals(wanted: Collection[str]) -> frozenset[str]:
     return frozenset(one[1:-1] for one in wanted if re.fullmatch(f"(?is)'.*{KEYWORD}.*'", one))
 
 
-def find_totals(files: Sequence[Cells], wanted: Collection[str], *, has_sign: bool = False) -> list[Total]:
+def find_totals(files: Sequence[SheetCells], wanted: Collection[str], *, has_sign: bool = False) -> list[Total]:
     """In one file, or in several that continue each other. Raises InputError where a row is in doubt."""
     if not (files[0].numeric and (has_sign or any(map(_has_sign, files)))):
         return []
@@ -90,7 +90,7 @@ def _by_filter(name: str, label: str) -> str:
     return f"Leave such rows out with --where {quoted}, or keep every row with --lines 1-."
 
 
-def _has_sign(cells: Cells) -> bool:
+def _has_sign(cells: SheetCells) -> bool:
     """Whether the file is worth reading whole."""
     if cells.is_short:
         return True
@@ -151,7 +151,7 @@ def _is_total(text: str) -> bool:
     return bool(re.fullmatch(rf"(?i)\W*(?:{TOTAL}|{UNSPACED}){_ASIDE}\W*", text))
 
 
-def _labels(cells: Cells, piece: Piece, values: Floats, *, is_last: bool) -> list[Label]:
+def _labels(cells: SheetCells, piece: Piece, values: Floats, *, is_last: bool) -> list[Label]:
     """Those of rows that have a number. Min and SD count only at the very end."""
     found = cells.labels(piece, statistics=is_last)
     has_number, closing = np.isfinite(values).sum(axis=1) > 0, len(values) - LEAST_ROWS
@@ -162,7 +162,7 @@ def _labels(cells: Cells, piece: Piece, values: Floats, *, is_last: bool) -> lis
 class _Rows:
     """A table's numbers in blocks. A row that has a label, is at an end or is the largest is a block of its own."""
 
-    def __init__(self, files: Sequence[Cells], pieces: Sequence[tuple[Cells, Piece]]) -> None:
+    def __init__(self, files: Sequence[SheetCells], pieces: Sequence[tuple[SheetCells, Piece]]) -> None:
         self.pieces, self.positions = pieces, files[0].numeric
         self.is_single = sum(cells.sheet.rows for cells in files) * len(self.positions) <= _SINGLE_CELLS
         self.centre = np.full(len(self.positions), np.nan)
@@ -200,7 +200,7 @@ class _Rows:
         columns = (moments(values[:, [at]], self.centre[[at]]) for at in range(values.shape[1]))
         return np.dstack([np.add.reduceat(column, starts) for column in columns])
 
-    def place(self, block: int) -> tuple[Cells, Piece, int]:
+    def place(self, block: int) -> tuple[SheetCells, Piece, int]:
         index, row = self._places[block]
         cells, piece = self.pieces[index]
         return cells, piece, int(row)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import polars as pl
 
-from fwl_cli.data.spec.sql.steps import Kind, Probe, Readings, Source, Step, ToDate, ToNumber
+from fwl_cli.data.spec.sql.steps import Kind, Probe, Readings, Step, StepInput, ToDate, ToNumber
 from fwl_cli.data.spec.sql.syntax import RefusalError
 from fwl_cli.data.spec.sql.tree import Node, columns_in, to_expression, to_node
 from fwl_cli.data.types.cleaning import MARKS
@@ -131,12 +131,12 @@ class Scope:
         finally:
             self._guard = outer
 
-    def source(self, operand: Operand) -> Source:
+    def source(self, operand: Operand) -> StepInput:
         names = dict.fromkeys(root for name in columns_in(operand.node) for root in self._made_from.get(name, (name,)))
         key, is_stored = operand.key, operand.node.get("Column") in self.stored
         if operand.dtype == pl.Enum or operand.is_number:
             operand = self.as_text(operand)
-        return Source(
+        return StepInput(
             operand.expression, key, tuple(names), is_stored, self._guard, self.origin, self.filters, self.shifted
         )
 
@@ -213,13 +213,13 @@ class Scope:
     def depth(self, names: Iterable[str | None]) -> int:
         return max((self.depths.get(name, 0) for name in names if name is not None), default=0)
 
-    def add(self, name: str, like: Operand, source: Source, depth: int) -> Operand:
+    def add(self, name: str, like: Operand, source: StepInput, depth: int) -> Operand:
         """A hidden column, which a step makes from `source`."""
         self._made_from[name], self.depths[name] = source.columns, depth
         self.columns[name] = replace(like, node={"Column": name})
         return self.columns[name]
 
-    def _hidden(self, name: str, dtype: pl.DataType, source: Source, text: Operand) -> Operand:
+    def _hidden(self, name: str, dtype: pl.DataType, source: StepInput, text: Operand) -> Operand:
         like = Operand({}, dtype, 10**30 if dtype.is_integer() else None)
         return self.add(name, like, source, self.depth(columns_in(text.node)))
 

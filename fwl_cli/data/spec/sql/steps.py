@@ -52,7 +52,7 @@ class Verdicts:
 
 
 @frozen()
-class Source:
+class StepInput:
     """The cells that a step works on."""
 
     expression: pl.Expr
@@ -82,7 +82,7 @@ class Source:
 
 
 class Step:
-    source: Source
+    source: StepInput
     is_probe = False
 
     def apply(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Any]:
@@ -105,7 +105,7 @@ class Step:
 class Probe(Step):
     """Whether most of a text's cells are dates, numbers or neither."""
 
-    source: Source
+    source: StepInput
     assumed: Kind
     is_probe = True
 
@@ -134,7 +134,7 @@ class Probe(Step):
 class ToNumber(Step):
     """Text as numbers, in the spellings that a file's column may have."""
 
-    source: Source
+    source: StepInput
     name: str
     typed: Typed
     lenient: bool  # a word is missing, as try_cast has it
@@ -199,7 +199,7 @@ class DateEvidence:
 
 @frozen()
 class ToDate(Step):
-    source: Source
+    source: StepInput
     name: str
     order: str | None
     timed: bool
@@ -270,7 +270,7 @@ class ToDate(Step):
 class Checked(Step):
     """A cast or a parse that Polars would stop at, even in a row that is left out."""
 
-    source: Source
+    source: StepInput
     result: pl.Expr  # null where it fails
     target: str
 
@@ -290,7 +290,7 @@ class Checked(Step):
 class Match(Step):
     """Whether the text literals that a column is compared with occur in it."""
 
-    source: Source
+    source: StepInput
     literals: pl.Series  # text, or the timestamps that it stands for
 
     def observe(self, frame: pl.DataFrame, passes: pl.Series | None, applied: None) -> set[Any]:

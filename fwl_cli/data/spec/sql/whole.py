@@ -14,7 +14,7 @@ import polars as pl
 from fwl_cli.batch import Floats
 from fwl_cli.data.spec import transforms
 from fwl_cli.data.spec.sql.operands import HIDDEN, Context, Operand, Scope
-from fwl_cli.data.spec.sql.steps import Source, Step, Verdicts, evaluate
+from fwl_cli.data.spec.sql.steps import Step, StepInput, Verdicts, evaluate
 from fwl_cli.data.spec.sql.syntax import AGGREGATES, NOT_ROW_WISE, SHIFTS, RefusalError
 from fwl_cli.data.spec.sql.tree import columns_in
 from fwl_cli.data.spec.transforms import Figures, Transform
@@ -39,7 +39,7 @@ _ARGUMENTS: Mapping[str, tuple[str, Callable[[float], bool]]] = {
 
 @dataclass(kw_only=True)
 class Whole(Step):
-    source: Source
+    source: StepInput
     name: str
     call: str  # as typed
     context: Context

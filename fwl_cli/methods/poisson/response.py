@@ -13,7 +13,7 @@ from fwl_cli.records.result import Arm
 
 
 @frozen()
-class Counts:
+class Response:
     """Reads a batch. It holds no data, so it can travel to a worker."""
 
     outcome: str
@@ -40,27 +40,27 @@ class Margins:
     rates: Mapping[Term, Floats]  # for each factor that was asked for, the outcome over the exposure
 
 
-def margins_of(counts: Counts, sample: Sample, factors: Sequence[Term]) -> Margins:
+def margins_of(response: Response, sample: Sample, factors: Sequence[Term]) -> Margins:
     totals, sizes = Totals(), {factor: len(sample.factors[factor]) for factor in factors}
-    for found in sample.source.map(partial(_margins, counts, sizes), "margins"):
+    for found in sample.source.map(partial(_margins, response, sizes), "margins"):
         totals += found
     outcome, exposure, weight = totals["all"].tolist()
     return Margins(outcome, exposure, weight, {factor: np.divide(*totals[factor].table.T) for factor in factors})
 
 
-def _margins(counts: Counts, sizes: Mapping[Term, int], batch: Batch) -> Totals:
-    columns = counts.weighted(batch, np.array([counts(batch), counts.exposures(batch)]))
-    weight = batch.column(counts.weights).sum(dtype=float) if counts.weights else len(batch)
+def _margins(response: Response, sizes: Mapping[Term, int], batch: Batch) -> Totals:
+    columns = response.weighted(batch, np.array([response(batch), response.exposures(batch)]))
+    weight = batch.column(response.weights).sum(dtype=float) if response.weights else len(batch)
     totals = Totals({f: LevelSums(batch.codes[f].astype(np.intp), size, columns) for f, size in sizes.items()})
     totals["all"] = np.array([*columns.sum(axis=1), weight])
     return totals
 
 
-def arms_of(counts: Counts, model: Model, sample: Sample) -> dict[str, Arm]:
+def arms_of(response: Response, model: Model, sample: Sample) -> dict[str, Arm]:
     """For a treatment that is one category, or one column of 0 and 1."""
     levels = sample.factors[model.treat[0]] if model.treat[0][0] in sample.categories else None
     size = len(levels) if levels else 2
-    task = partial(_arm_sums, counts, model.treat[0], bool(levels), size, bool(model.freq_weights))
+    task = partial(_arm_sums, response, model.treat[0], bool(levels), size, bool(model.freq_weights))
     rows, weights, sums = np.sum(list(sample.source.map(task, "arms")), axis=0)
     return {
         label(levels.value(code)[0] if levels else code): Arm(round(rows[code]), float(sums[code] / weights[code]))
@@ -68,8 +68,10 @@ def arms_of(counts: Counts, model: Model, sample: Sample) -> dict[str, Arm]:
     }
 
 
-def _arm_sums(counts: Counts, treatment: Term, is_category: bool, size: int, repeated: bool, batch: Batch) -> Floats:
+def _arm_sums(
+    response: Response, treatment: Term, is_category: bool, size: int, repeated: bool, batch: Batch
+) -> Floats:
     codes = batch.codes[treatment] if is_category else batch.column(treatment[0]).astype(np.intp)
-    weights = counts.weighted(batch, np.ones(len(batch)))
-    columns = (weights if repeated else None, weights, weights * counts(batch))
+    weights = response.weighted(batch, np.ones(len(batch)))
+    columns = (weights if repeated else None, weights, weights * response(batch))
     return np.array([np.bincount(codes, column, size) for column in columns], float)
