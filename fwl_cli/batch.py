@@ -148,6 +148,11 @@ class Sample(ABC):
     missing_by_column: Mapping[str, int] = field(default_factory=dict)
     emptied: Mapping[Term, int] = field(default_factory=dict)  # clusters and effects that missing values removed
 
+    def level_name(self, factor: Term, code: int) -> str:
+        """Such as 'state = Florida'."""
+        values = zip(factor, self.factors[factor].value(code), strict=True)
+        return ", ".join(f"{name} = {label(value)}" for name, value in values)
+
     @property
     @abstractmethod
     def everywhere(self) -> Source:

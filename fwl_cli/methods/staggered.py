@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Ints, Mask, label
+from fwl_cli.batch import Batch, Ints, Mask
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Term, term_name
 from fwl_cli.records.result import Caution, Failure, Fit
@@ -48,7 +48,7 @@ def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> S
     on, arm = 1, "1"
     if name in sample.categories:
         arm = fitted.terms[0].removeprefix(f"{name}=")
-        on = int(label(sample.factors[(name,)].value(1)[0]) == arm)
+        on = int(sample.factors[(name,)].name(1) == arm)
     if arm not in arms or not (panels := sample.source.first(partial(_staying_on, name, on, panels))):
         return records
     spans = {panel: Spans(sizes[panel.unit]) for panel in panels}

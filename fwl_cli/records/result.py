@@ -1,6 +1,6 @@
 """What is answered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -254,3 +254,8 @@ class Result:
     fits: Sequence[Fit]
     failures: tuple[Failure, ...]
     notes: tuple[Caution, ...] = ()  # what was read, left out or chosen for the user
+
+
+def fit_key(fit: Fit | Failure) -> Hashable:
+    """What tells it from a result's other fits, however the options were ordered."""
+    return fit.outcome, frozenset((fit.group or {}).items()), frozenset(fit.specification or ())

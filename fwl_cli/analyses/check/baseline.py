@@ -1,13 +1,13 @@
 """`--baseline`: has an estimate, its noise or its sample moved since it was saved?"""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from fwl_cli.analyses.check.criteria import Criteria
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model
-from fwl_cli.records.result import Estimate, Failure, Fit, Result
+from fwl_cli.records.result import Estimate, Fit, Result, fit_key
 from fwl_cli.report.formats.json_format import model_choices
 from fwl_cli.report.views.notices import subject_label
 from fwl_cli.report.views.phrases import listed
@@ -27,20 +27,16 @@ class Baseline:
 def judge_baseline(baseline: Baseline, result: Result) -> Iterator[Verdict]:
     _require_same_model(baseline, result.model)
     kind = "fit" if result.model.items else "group"
-    saved = {_key(fit): fit for fit in baseline.saved.fits}
+    saved = {fit_key(fit): fit for fit in baseline.saved.fits}
     for fit in result.fits:
-        if before := saved.pop(_key(fit), None):
+        if before := saved.pop(fit_key(fit), None):
             yield from _judge_fit(baseline.criteria, before, fit)
         else:
             yield Verdict(False, subject_label(fit), f"same {kind}s as the baseline", f"this {kind} appeared")
-    not_estimable = set(map(_key, result.failures))  # These are reported as errors.
+    not_estimable = set(map(fit_key, result.failures))  # These are reported as errors.
     for key, before in saved.items():
         if key not in not_estimable:
             yield Verdict(False, subject_label(before), f"same {kind}s as the baseline", f"this {kind} went")
-
-
-def _key(fit: Fit | Failure) -> Hashable:
-    return fit.outcome, frozenset((fit.group or {}).items()), frozenset(fit.specification or ())
 
 
 def _require_same_model(baseline: Baseline, model: Model) -> None:

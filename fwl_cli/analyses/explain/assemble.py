@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from fwl_cli.analyses.explain import sensitivity
 from fwl_cli.analyses.explain.benchmark import Benchmark, Squares, find_benchmark, joint_name, partial_r2, squares_of
-from fwl_cli.analyses.explain.clusters import influential_clusters
 from fwl_cli.analyses.explain.ids import find_id, with_ids
+from fwl_cli.analyses.explain.influence import influential_clusters
 from fwl_cli.analyses.explain.refits import Refits
 from fwl_cli.analyses.explain.rows import RowFindings
 from fwl_cli.pipeline import FittedSample, Run, open_run
 from fwl_cli.records.explanation import Explained, Explanation, SeFactors
 from fwl_cli.records.request import Progress, Request
-from fwl_cli.records.result import Fit
+from fwl_cli.records.result import Fit, fit_key
 from fwl_cli.regression.fitted import AGREEMENT, Fitted
 
 _SENSITIVITY = ("robustness_value", "robustness_value_alpha", "bounds")
@@ -32,25 +32,21 @@ def explain(
         column = find_id(id, run) if id else None
         found: dict[Hashable, Mapping[str, Explanation]] = {}
         result = run.result(_explain_each(run, chosen, found))
-        explained = Explained(result, tuple(found[_key(fit)] for fit in result.fits))
+        explained = Explained(result, tuple(found[fit_key(fit)] for fit in result.fits))
         return with_ids(explained, column, run) if column else explained
-
-
-def _key(fit: Fit) -> Hashable:
-    return fit.outcome, *(fit.group or {}).values()
 
 
 def _explain_each(
     run: Run, benchmark: Benchmark | None, found: dict[Hashable, Mapping[str, Explanation]]
 ) -> Iterator[FittedSample]:
-    """Pass each sample on, having entered its explanations in `found` under the `_key` of their fit."""
+    """Pass each sample on, having entered its explanations in `found` under the `fit_key` of their fit."""
     for sample in run.samples():
         if sample.fitted and sample.fits:
             explainer = _Explainer(sample.fitted, sample.fits)
             # The fitted model goes before any refit is made, so that the two never need memory at once.
             sample = replace(sample, fitted=None)
             explainer.compare_with(benchmark, sample.fits[0])
-            found.update({_key(fit): explainer.explain(Refits(run, sample.pool, fit)) for fit in sample.fits})
+            found.update({fit_key(fit): explainer.explain(Refits(run, sample.pool, fit)) for fit in sample.fits})
             del explainer
         yield sample
         del sample
@@ -113,9 +109,8 @@ class _Explainer:
         df = fit.n - fit.parameters
         if df < 2:
             return _undefined(found, ONE_DF, *_SENSITIVITY)
-        estimate = sensitivity.ClassicalEstimate(
-            fit.fwl[term].coef, found.se_factors.classical_se, df, self.model.level
-        )
+        coef, se = fit.fwl[term].coef, found.se_factors.classical_se
+        estimate = sensitivity.ClassicalEstimate(coef, se, df, self.model.level)
         found = replace(
             found,
             robustness_value=sensitivity.robustness_value(estimate),

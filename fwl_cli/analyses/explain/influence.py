@@ -1,4 +1,7 @@
-"""The rows that move a coefficient most. Without row i it changes by −leverᵢ residualᵢ / (1 − leverageᵢ)."""
+"""The rows and the clusters that move a coefficient most.
+
+Without row i it changes by −leverᵢ residualᵢ / (1 − leverageᵢ). A cluster's change follows from the jackknife's sums.
+"""
 
 from collections.abc import Callable
 
@@ -6,10 +9,17 @@ import numpy as np
 
 from fwl_cli.analyses.explain.passes import Pulls
 from fwl_cli.analyses.explain.ranking import Largest, rounded
-from fwl_cli.records.explanation import InfluentialRow
+from fwl_cli.batch import Floats, Ints, Levels
+from fwl_cli.errors import FwlError
+from fwl_cli.records.explanation import InfluentialCluster, InfluentialRow
+from fwl_cli.records.request import term_name
+from fwl_cli.regression.fitted import Fitted
 
 ROWS_KEPT = 10
 NO_LEVER = 1e-20  # a share of the variance that is rounding error, as in a row with a dummy of its own
+CLUSTERS_KEPT = 5
+
+ByWay = dict[str, tuple[InfluentialCluster, ...]]
 
 
 class Influence:
@@ -39,3 +49,26 @@ class Influence:
         found = [InfluentialRow(place + 1, change) for place, change in changes.items()]
         sizes = rounded(np.abs([np.inf if row.change is None else row.change for row in found]))
         return tuple(found[i] for i in np.argsort(-sizes, kind="stable")[:ROWS_KEPT])
+
+
+def influential_clusters(fitted: Fitted) -> dict[tuple[str, str], ByWay] | str:
+    """By outcome and term, for each way of clustering; or why they cannot be found."""
+    found: dict[tuple[str, str], ByWay] = {}
+    for cluster in fitted.model.cluster:
+        try:
+            codes, changes = fitted.without_each(cluster, CLUSTERS_KEPT)
+        except FwlError as error:
+            return str(error)
+        for term, by_outcome in zip(fitted.terms, changes, strict=True):
+            for outcome, own in zip(fitted.outcomes, by_outcome.T, strict=True):
+                largest = _largest(codes, own, fitted.sample.factors[cluster])
+                found.setdefault((outcome, term), {})[term_name(cluster)] = largest
+    return found
+
+
+def _largest(codes: Ints, changes: Floats, levels: Levels) -> tuple[InfluentialCluster, ...]:
+    sizes = rounded(np.where(np.isnan(changes), np.inf, np.abs(changes)))
+    return tuple(
+        InfluentialCluster(levels.name(codes[i]), None if np.isnan(changes[i]) else float(changes[i]))
+        for i in np.argsort(-sizes, kind="stable")[:CLUSTERS_KEPT].tolist()
+    )

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from fwl_cli.analyses.explain.candidates import Aim, Candidates
 from fwl_cli.analyses.explain.concentration import LevelShares, TopShare, categories_of, shares_of
 from fwl_cli.analyses.explain.influence import Influence
 from fwl_cli.analyses.explain.passes import fill
 from fwl_cli.analyses.explain.ranking import Histogram
 from fwl_cli.analyses.explain.refits import Refits
-from fwl_cli.analyses.explain.removal import QUICK, THOROUGH, Effort, Goal, Search
+from fwl_cli.analyses.explain.removal import QUICK, THOROUGH, Aim, Candidates, Effort, Goal, Search
 from fwl_cli.records.explanation import Concentration, Flips, InfluentialRow, LevelShare, Removal
 from fwl_cli.records.request import Model, union
 from fwl_cli.records.result import Fit

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fwl_cli.analyses.plot.charts import charts_of
-from fwl_cli.analyses.plot.curves import curves_of
+import numpy as np
+
+from fwl_cli.analyses.plot.charts import charts_of, value_axis
 from fwl_cli.analyses.plot.levels import recorded_treatments
 from fwl_cli.errors import InputError
-from fwl_cli.records.picture import Chart, Picture
+from fwl_cli.records.picture import Chart, Curve, Picture
 from fwl_cli.records.request import union
 from fwl_cli.records.result import Result
 from fwl_cli.report.figures import percent
 from fwl_cli.report.views.notices import group_label, specification_label
-from fwl_cli.report.views.specifications import by_subject
+from fwl_cli.report.views.specifications import by_subject, extent, spread_of
 
 MOST_CURVES = 6
 MOST_CHARTS = 24
@@ -34,7 +35,7 @@ def picture_of(models: Models) -> Picture:
     if not result.model.items:
         return drawable(Picture(result, (), _charts(result)))
     if (count := len(by_subject(result))) <= MOST_CURVES:
-        return Picture(result, (), (), tuple(curves_of(result)))
+        return Picture(result, (), (), tuple(_curves(result)))
     if result.model.steps:
         return drawable(Picture(result, (), _charts(_as_groups("added", [("", result)]))))
     raise InputError(
@@ -70,3 +71,30 @@ def drawable(picture: Picture) -> Picture:
             "Leave it out: `fwl fit` prints them all."
         )
     return picture
+
+
+def _curves(result: Result) -> list[Curve]:
+    """One term's estimates over the specifications. Subsets are ranked by their estimate. Steps keep their order."""
+    model, curves = result.model, []
+    items = tuple(item.name for item in model.items)
+    for (outcome, group, term), fits in by_subject(result).items():
+        spread = spread_of(model, fits, term)
+        added, estimates = zip(*(spread.ranked if model.optional else spread.estimates.items()), strict=True)
+        coef, low, high = np.array([(each.coef, *each.ends) for each in estimates]).T
+        values = value_axis(estimates)
+        curve = Curve(
+            outcome=outcome,
+            subject=", ".join(filter(None, [term, group])),
+            items=items,
+            ranked=bool(model.optional),
+            coef=coef,
+            low=low,
+            high=high,
+            significant=np.array([own in spread.significant for own in added]),
+            included=np.array([[item in own for own in added] for item in items]),
+            values=values,
+            cut=int(np.count_nonzero((low < values.low) | (high > values.high))),
+            findings=" ".join(extent(model, spread)),
+        )
+        curves.append(curve)
+    return curves

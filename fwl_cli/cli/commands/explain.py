@@ -1,8 +1,8 @@
 from typing import Annotated
 
 from fwl_cli.analyses.settings import Option
+from fwl_cli.cli.conclusion import conclude
 from fwl_cli.cli.options import takes_request
-from fwl_cli.cli.outcome import conclude
 from fwl_cli.cli.printing import FormatOrEnding, Output, destination, format_for
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import rendered

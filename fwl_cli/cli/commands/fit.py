@@ -2,8 +2,8 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from fwl_cli.analyses.settings import Option
+from fwl_cli.cli.conclusion import conclude_all
 from fwl_cli.cli.options import OPTIONS, takes_request
-from fwl_cli.cli.outcome import conclude_all
 from fwl_cli.cli.printing import FormatOrEnding, Output, Paper, destination, format_for, paper_table
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import rendered

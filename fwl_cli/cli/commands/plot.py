@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from fwl_cli.analyses.settings import Option
+from fwl_cli.cli.conclusion import conclude_all
 from fwl_cli.cli.options import ARGUMENTS, takes_request
-from fwl_cli.cli.outcome import conclude_all
 from fwl_cli.cli.printing import new_names
 from fwl_cli.cli.progress import progress_bar
 from fwl_cli.cli.streams import emit, notify, page

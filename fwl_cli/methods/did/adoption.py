@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample, label
+from fwl_cli.batch import MISSING, Batch, Floats, Ints, Mask, Sample
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import tally
@@ -65,7 +65,7 @@ def _treatment(model: Model, sample: Sample) -> _Treatment:
             "Give --treat a condition that holds in the treated rows."
         )
     (term,) = Fitted(submodel(model, controls=(), absorb=(), slopes={}, cluster=(), test=()), sample).terms
-    labels = [label(levels.value(code)[0]) for code in range(2)]
+    labels = [levels.name(code) for code in range(2)]
     codes = (0, 1) if term == f"{name}={labels[1]}" else (1, 0)
     return _Treatment(name, term, codes, tuple(labels[code] for code in codes))
 
@@ -84,8 +84,8 @@ def adoption_of(model: Model, sample: Sample) -> Adoption:
             advice += f" If '{on}' marks the rows before adoption, say --reference {shlex.quote(f'{name}={on}')}."
         raise InputError(
             f"--method did needs a treatment that stays on, but '{name}' goes back to {off} in {len(reversals):,} of "
-            f"the units: {_named(sample, panel, unit)} has {on} in {label(times.value(first[unit])[0])} and {off} in "
-            f"{label(times.value(last[unit])[0])}. {advice}"
+            f"the units: {sample.level_name(panel, unit)} has {on} in {times.name(first[unit])} and {off} in "
+            f"{times.name(last[unit])}. {advice}"
         )
     numbers = times.values[0].numbers().astype(np.int64)
     positions = np.append(times.keys, [len(numbers), -1])
@@ -150,16 +150,12 @@ def _repeated(
         if len(twice := found[(counts > 1) | ~seen[found]]):
             break
         seen[found] = False
-    code, when = divmod(int(twice[0]), periods)
+    cell = ", ".join(map(sample.level_name, (panel, time), divmod(int(twice[0]), periods)))
     return InputError(
-        f"--time: a period repeats: several rows have {_named(sample, panel, code)}, {_named(sample, time, when)}. "
+        f"--time: a period repeats: several rows have {cell}. "
         f"Each period may occur once in a panel. If the rows follow smaller units, name those in --panel, "
         f"and add --cluster {shlex.quote(panel[0])}."
     )
-
-
-def _named(sample: Sample, factor: Term, code: int) -> str:
-    return f"{factor[0]} = {label(sample.factors[factor].value(code)[0])}"
 
 
 def _with_unused_rows(

@@ -82,14 +82,10 @@ class Imputed:
         tables = {key: {factor: np.empty((size, count)) for factor, size in sizes.items()} for key in (*coef, None)}
         for start in range(0, count, TERMS_PER_PASS):
             chosen = slice(start, start + TERMS_PER_PASS)
-            some, own, found = replace(means, mix=means.mix[chosen]), {y: b[chosen] for y, b in coef.items()}, Totals()
+            some, own = replace(means, mix=means.mix[chosen]), {y: b[chosen] for y, b in coef.items()}
             levers = self._first_stage.representer(partial(_loadings, some, self._predict), len(some.mix))
-            for part in sample.source.map(
-                partial(_scores, some, own, sample.outcomes[0], levers, self._recode, sizes), "scores"
-            ):
-                found += part
-                found.settle()
-            for (key, factor), sums in found.items():
+            scores = partial(_scores, some, own, sample.outcomes[0], levers, self._recode, sizes)
+            for (key, factor), sums in Totals.of(sample.source.map(scores, "scores")).items():
                 tables[key][factor][:, chosen] = sums.table
         return tables
 

@@ -54,7 +54,7 @@ class Arms:
 def arms_of(model: Model, sample: Sample) -> Arms:
     ((name,),), cluster = model.treat, model.cluster[0] if model.cluster else ()
     levels = sample.factors[(name,)] if name in sample.categories else None
-    labels = [label(levels.value(code)[0]) for code in range(len(levels))] if levels else ["0", "1"]
+    labels = [levels.name(code) for code in range(len(levels))] if levels else ["0", "1"]
     of = Assignment(name, bool(levels), len(labels), cluster, model.weight_column, bool(model.freq_weights))
     rows, seen = (
         np.zeros(of.count, np.int64),
@@ -66,8 +66,7 @@ def arms_of(model: Model, sample: Sample) -> Arms:
     if np.count_nonzero(rows) < 2:
         raise NotEstimableError(f"Every row used has {name} = {labels[rows.argmax()]}, so there is no arm to compare.")
     if len(divided := np.flatnonzero(seen.sum(axis=1) > 1)):
-        values = zip(cluster, sample.factors[cluster].value(int(divided[0])), strict=True)
-        return Arms(of, labels, rows, None, ", ".join(f"{column} = {label(value)}" for column, value in values))
+        return Arms(of, labels, rows, None, sample.level_name(cluster, int(divided[0])))
     return Arms(of, labels, rows, seen.argmax(axis=1) if cluster else None, None)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Batch, Floats, Sample, label
+from fwl_cli.batch import Batch, Floats, Sample
 from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Model, Term
@@ -41,9 +41,8 @@ class Margins:
 
 
 def margins_of(response: Response, sample: Sample, factors: Sequence[Term]) -> Margins:
-    totals, sizes = Totals(), {factor: len(sample.factors[factor]) for factor in factors}
-    for found in sample.source.map(partial(_margins, response, sizes), "margins"):
-        totals += found
+    sizes = {factor: len(sample.factors[factor]) for factor in factors}
+    totals = Totals.of(sample.source.map(partial(_margins, response, sizes), "margins"))
     outcome, exposure, weight = totals["all"].tolist()
     return Margins(outcome, exposure, weight, {factor: np.divide(*totals[factor].table.T) for factor in factors})
 
@@ -63,7 +62,7 @@ def arms_of(response: Response, model: Model, sample: Sample) -> dict[str, Arm]:
     task = partial(_arm_sums, response, model.treat[0], bool(levels), size, bool(model.freq_weights))
     rows, weights, sums = np.sum(list(sample.source.map(task, "arms")), axis=0)
     return {
-        label(levels.value(code)[0] if levels else code): Arm(round(rows[code]), float(sums[code] / weights[code]))
+        levels.name(code) if levels else str(code): Arm(round(rows[code]), float(sums[code] / weights[code]))
         for code in np.flatnonzero(rows).tolist()
     }
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from fwl_cli.errors import InputError
-from fwl_cli.records.result import Estimate, Fit, Result
+from fwl_cli.records.result import Estimate, Fit, Result, fit_key
 from fwl_cli.report.formats.json_format import SCHEMA, TERM_OPTIONS
 
 _ADVICE = "Save one with `fwl fit ... --format json`."
@@ -75,7 +75,7 @@ def _checked(result: Result) -> Result:
             raise ValueError(f"`$.fits[{index}]` lacks a treatment")
         if fit.n < 1 or not all(0 <= each.se < math.inf for each in fit.estimate.values()):
             raise ValueError(f"`$.fits[{index}]` holds no rows, or a negative or infinite SE")
-    if len({(fit.outcome, frozenset((fit.group or {}).items()), fit.specification) for fit in fits}) < len(fits):
+    if len(set(map(fit_key, fits))) < len(fits):
         raise ValueError("it holds two fits of one outcome and group")
     return replace(result, fits=fits)
 

@@ -8,14 +8,12 @@ from sys import intern
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from fwl_cli.batch import Floats
 from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.rows import NUMBER, is_number, is_word
 from fwl_cli.data.files.sheet import Hints, Piece, Sheet
 from fwl_cli.frozen import frozen
-
-Floats = NDArray[np.float64]
 
 TOTAL = (
     "(?:grand |sub[- ]?|sous[- ])?total(?:s|e|es|i)?|total g[eé]n[eé]ral|total geral|totale (?:complessivo|generale)|"

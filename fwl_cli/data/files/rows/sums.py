@@ -1,13 +1,10 @@
 """How well a row's numbers agree with the sums or means of other rows, as the chance that they would by accident."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fwl_cli.data.files.rows.cells import Floats
+from fwl_cli.batch import Floats, Ints, Mask
 from fwl_cli.frozen import frozen
 
-Mask = NDArray[np.bool_]
-Ints = NDArray[np.intp]
 _MOST_LAYERS = 4  # With totals by sex and by age, those by sex hold each row twice.
 
 

@@ -9,22 +9,14 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
+from fwl_cli.batch import Floats, Ints, Mask
 from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.lines import without
-from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Floats, Label, SheetCells
-from fwl_cli.data.files.rows.sums import (
-    Ints,
-    Mask,
-    is_far_larger,
-    is_nearly_sum,
-    match,
-    moments,
-    running,
-    spread_of,
-    together,
-)
+from fwl_cli.data.files.rows.cells import KEYWORD, MEAN, STATISTIC, TOTAL, UNSPACED, Label, SheetCells
+from fwl_cli.data.files.rows.sums import is_far_larger, is_nearly_sum, match, moments, running, spread_of, together
 from fwl_cli.data.files.sheet import Piece
+from fwl_cli.data.spec.sql.syntax import as_name
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 
@@ -84,7 +76,7 @@ def refuse_total_folders(file: str, partitions: Mapping[str, str], wanted: Colle
 
 
 def _by_filter(name: str, label: str) -> str:
-    column = name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+    column = as_name(name)
     condition = f"{column} is distinct from '{label}'" if label else f"{column} is not null"
     quoted = f'"{condition}"' if re.fullmatch(r"[\w ']+", condition) else shlex.quote(condition)
     return f"Leave such rows out with --where {quoted}, or keep every row with --lines 1-."

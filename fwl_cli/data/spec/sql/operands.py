@@ -10,7 +10,7 @@ from functools import cached_property
 import polars as pl
 
 from fwl_cli.data.spec.sql.steps import Kind, Probe, Readings, Step, StepInput, ToDate, ToNumber
-from fwl_cli.data.spec.sql.syntax import RefusalError
+from fwl_cli.data.spec.sql.syntax import DATE_FORM, RefusalError
 from fwl_cli.data.spec.sql.tree import Node, columns_in, to_expression, to_node
 from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import as_days, read_dates
@@ -21,7 +21,6 @@ from fwl_cli.frozen import frozen
 
 HIDDEN = "\0"
 """Starts the name of a column that a step adds."""
-_DATE_FORM = "write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'"
 
 
 @frozen()
@@ -204,10 +203,10 @@ class Scope:
         dates = read_dates(texts.str.strip_chars())
         dmy, mdy = dates.by_order["dmy"], dates.by_order["mdy"]
         if not self.date_order and (dmy != mdy).any():
-            raise RefusalError(f"the day and month in {texts.filter(dmy != mdy)[0]!r} could swap; {_DATE_FORM}")
+            raise RefusalError(f"the day and month in {texts.filter(dmy != mdy)[0]!r} could swap; {DATE_FORM}")
         moments = dmy.fill_null(mdy) if self.date_order == "dmy" else mdy.fill_null(dmy)
         if moments.has_nulls():
-            raise RefusalError(f"{texts.filter(moments.is_null())[0]!r} is no date; {_DATE_FORM}")
+            raise RefusalError(f"{texts.filter(moments.is_null())[0]!r} is no date; {DATE_FORM}")
         return moments - dates.offset if instant and dates.offset is not None else moments
 
     def depth(self, names: Iterable[str | None]) -> int:

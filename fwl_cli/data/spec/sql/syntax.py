@@ -25,6 +25,7 @@ NOT_ROW_WISE = (
     "windows, subqueries, column patterns and random numbers are not allowed, and the only aggregates and other "
     f"functions beyond a value's own row are {', '.join(WHOLE)}"
 )
+DATE_FORM = "write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'"
 TOO_DEEP = "it is nested too deeply; build it in steps with --derive"
 
 _TOKEN = re.compile(
@@ -130,7 +131,7 @@ def parse_fault(sql: str, complaint: str) -> str:
     if name := re.search(r"no function matches.*?`(\w+)|^([A-Z_0-9]{2,}) (?:expects|does not|requires)", complaint):
         return f"{(name[1] or name[2]).lower()}() does not take these arguments; check their number and order"
     if re.search(r"(?i)\b(?:date|timestamp) literal|invalid (?:date|timestamp)", complaint):
-        return "write a date as '2020-01-31', and a time as '2020-01-31 14:30:00'"
+        return DATE_FORM
     if re.search(r"(?i)datatype|data type", complaint):
         return "it casts to an unknown type; the usual ones are double, integer, varchar, date and timestamp"
     words = [token.lower() for token in _TOKEN.findall(sql)]
