@@ -139,6 +139,19 @@ def test_rows_lost_to_a_lag_are_counted_apart():
     assert found.n + sum(vars(found.dropped_rows).values()) == len(passes)
 
 
+@pytest.mark.parametrize("options", [{}, {"held": False}, {"by": "g"}, {"absorb": "t"}, {"absorb": "unit"}])
+@pytest.mark.parametrize("column", ["t", "unit"])
+def test_a_row_without_its_period_or_unit_is_missing(column, options):
+    d = draw(6)
+    placed = np.arange(len(d["t"])) % 9 > 0
+    gaps = pl.DataFrame(d).with_columns(pl.when(pl.Series(placed)).then(column))
+    options = {"treat": ["lag(z)"], "batch": 40, **PANEL, **options}
+    found, without = run(gaps, **options).fits, run(gaps.filter(placed), **options).fits
+    assert sum(each.dropped_rows.missing for each in found) == (~placed).sum()
+    assert sum(each.missing_by_column[column] for each in found) == (~placed).sum()
+    assert [(f.n, f.dropped_rows.lagged) for f in found] == [(f.n, f.dropped_rows.lagged) for f in without]
+
+
 def test_a_code_for_missing_does_not_return_through_a_lag():
     d = draw(7)
     d["x"][:6] = -999

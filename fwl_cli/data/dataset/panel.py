@@ -28,6 +28,7 @@ class Panel:
             if ranks is not None:
                 for codes in self._codes:
                     ranks.take(codes[at], out=codes[at], mode="wrap")
+        self.gaps = [any(own.min(initial=0) == MISSING for own in codes) for codes in zip(*self._codes, strict=True)]
         self._periods, self.spacing = spacing(self._values[0].series)
         self._starts = list(accumulate((len(codes[0]) for codes in self._codes), initial=0))
         span, keys = int(np.prod(list(map(len, self._values)))), (self._keys(*codes) for codes in self._codes)

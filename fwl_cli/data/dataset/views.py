@@ -16,6 +16,7 @@ from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.derived import DerivedReader, derived_reader, stored_reader
 from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles
+from fwl_cli.data.spec.sql.whole import Shift
 from fwl_cli.data.types.reader import Reader
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
@@ -44,7 +45,8 @@ class View:
 
     @cached_property
     def factors(self) -> Mapping[str, str]:
-        return self._keys(union((sorted(self.reader.categories), self.model.grouping_columns)))
+        unplaced = (step.gaps for step in self.reader.program.whole if isinstance(step, Shift))
+        return self._keys(union((sorted(self.reader.categories), self.model.grouping_columns, *unplaced)))
 
     @property
     def ordered(self) -> list[str]:

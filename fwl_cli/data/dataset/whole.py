@@ -114,6 +114,7 @@ def _resolve(reader: DerivedReader, steps: Sequence[Whole], prepared: Prepared, 
 
 
 def _describe(step: Shift, panel: Panel, model: Model, parts: Sequence[Part]) -> None:
+    step.gaps = tuple(name for name, gap in zip((model.time, model.panel), panel.gaps, strict=False) if name and gap)
     within = f" within {model.panel}" if model.panel else ""
     if panel.spacing:
         step.notes = [("spacing", f"Lags count periods of {panel.spacing} in {model.time}{within}.")]

@@ -26,6 +26,7 @@ class Rule:
     frequencies: str | None = None  # the column that says how many rows each row stands for
     optional: frozenset[str] = frozenset()  # columns whose missing values drop no row
     lagged: frozenset[str] = frozenset()  # those of `gaps` that rest on a lag
+    placing: tuple[str, ...] = ()  # --time and --panel: a row that lacks a lag for want of these is incomplete
 
     def missing(self, batch: Batch, name: str) -> Mask:
         found: Mask = batch.codes[(name,)] == MISSING if (name,) in batch.codes else np.isnan(batch.column(name))
@@ -187,6 +188,10 @@ def _count(
     counts, incomplete = Counts(rejected=total(~passes)), np.zeros(len(batch), bool)
     for name in (name for name in rule.gaps if name not in rule.lagged):
         missing = rule.missing(batch, name) & passes
+        counts.missing_by_column[name] = total(missing)
+        incomplete |= missing
+    for name in rule.placing:
+        missing = rule.missing(batch, name) & passes & np.any([rule.missing(batch, lag) for lag in rule.lagged], axis=0)
         counts.missing_by_column[name] = total(missing)
         incomplete |= missing
     mask = passes ^ incomplete

@@ -75,6 +75,9 @@ def draw_sample(
     rule = replace(
         rule, optional=dataset.gaps.intersection(optional), lagged=pool.view.reader.lagged.intersection(rule.gaps)
     )
+    if rule.lagged:
+        others = dataset.gaps.difference(rule.gaps, model.y)
+        rule = replace(rule, placing=tuple(name for name in pool.view.reader.roles.placing if name in others))
     if pool.whole and rule == Rule() and all(len(factor) == 1 for factor in keys):
         # No row can drop out, so the dataset's counts spare a pass.
         levels = {f: (np.arange(keys[f].span), dataset.dictionaries[f[0]].counts.copy()) for f in keys}
@@ -98,7 +101,7 @@ def draw_sample(
         group=pool.group,
         ungrouped=pool.ungrouped,
         dropped=DroppedRows(counts.rejected, counts.missing, counts.zero_weight, chosen.singletons, counts.lagged),
-        missing_by_column={name: rows for name in rule.gaps if (rows := counts.missing_by_column[name])},
+        missing_by_column={name: rows for name in rule.gaps + rule.placing if (rows := counts.missing_by_column[name])},
         emptied=counts.emptied,
     )
     if not sample.rows:

@@ -64,6 +64,7 @@ class Shift(Whole):
     periods: int
     dtype: pl.DataType
     token: int = field(default_factory=count().__next__)
+    gaps: tuple[str, ...] = ()  # those of --time and --panel that some row lacks
 
 
 @dataclass(kw_only=True)
