@@ -13,7 +13,7 @@ from fwl_cli.regression.inference.cautions import sample_cautions
 from fwl_cli.regression.inference.coefficients import Coefficients
 from fwl_cli.regression.inference.restrictions import Restrictions, read_test
 from fwl_cli.regression.residuals import Solution
-from fwl_cli.regression.variance.carriers import ENOUGH, LEAST, Carriers, level_name
+from fwl_cli.regression.variance.carriers import ENOUGH, LEAST, Carriers
 from fwl_cli.regression.variance.sandwich import Covariance
 
 GAVE_WAY = Caution("multiway_not_positive", "The largest one-way variance stands in for a multi-way one below zero.")
@@ -90,5 +90,5 @@ def infer(linear: LinearEstimates, outcome: str, tests: Sequence[str], model: Mo
 def _carriers(shares: ByCluster, term: int, model: Model, sample: Sample) -> Carriers | None:
     own = {unit: shares[unit][:, term] / shares[unit][:, term].sum() for unit in model.cluster}
     effective, unit = min((1 / float(s @ s), unit) for unit, s in own.items())
-    rests_on = level_name(sample, unit, int(own[unit].argmax())) if effective < LEAST else None
+    rests_on = sample.level_name(unit, int(own[unit].argmax())) if effective < LEAST else None
     return Carriers(effective, unit, rests_on) if effective < ENOUGH else None

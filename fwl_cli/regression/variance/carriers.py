@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from fwl_cli.batch import Floats, Ints, Sample, label
+from fwl_cli.batch import Floats, Ints, Sample
 from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
@@ -77,15 +77,9 @@ def few_carriers(levers: Columns, variance: Variance, frame: Frame, sample: Samp
         if effective < LEAST and unit == ROWS:
             rests_on = f"row {totals['heaviest'].places[term] + 1}"
         elif effective < LEAST:
-            rests_on = level_name(sample, unit, int(totals[unit].table[:, term].argmax()))
+            rests_on = sample.level_name(unit, int(totals[unit].table[:, term].argmax()))
         found.append(Carriers(effective, unit, rests_on) if effective < ENOUGH else None)
     return found
-
-
-def level_name(sample: Sample, factor: Term, code: int) -> str:
-    """Such as 'state = Florida'."""
-    values = sample.factors[factor].value(code)
-    return ", ".join(f"{name} = {label(value)}" for name, value in zip(factor, values, strict=True))
 
 
 def _shares_of(variance: Variance, levers: Formula, block: Block) -> Totals:

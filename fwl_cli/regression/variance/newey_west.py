@@ -8,7 +8,6 @@ import numpy as np
 from fwl_cli.batch import Batch, Floats, Ints, Sample
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Term
-from fwl_cli.regression.variance.carriers import level_name
 from fwl_cli.regression.variance.sandwich import Covariance, Sandwich, Variance, outer_products
 
 
@@ -32,7 +31,7 @@ class NeweyWest(ByPeriod):
         for codes in sample.source.map(partial(_codes, periods), "periods"):
             np.add.at(counts, codes, 1)
         code = int((counts > 1).argmax())
-        place = level_name(sample, periods, code)
+        place = sample.level_name(periods, code)
         remedy = (
             "Each period may occur once in a panel."
             if self.model.panel

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fwl_cli.errors import NotEstimableError
-from fwl_cli.regression.variance.carriers import level_name
 from fwl_cli.regression.variance.clusters.cr1 import LeverageCorrected
 from fwl_cli.regression.variance.clusters.leverage import LEFT_OUT
 from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich
@@ -15,7 +14,7 @@ class Jackknife(LeverageCorrected):
         leverage = sandwich.by_cluster(cluster)
         for name, pick in zip(sandwich.names, sandwich.rows @ sandwich.picks, strict=True):
             if (needed := leverage.corrected(pick, LEFT_OUT).needed).any():
-                without = level_name(sandwich.sample, cluster, int(needed.argmax()))
+                without = sandwich.sample.level_name(cluster, int(needed.argmax()))
                 raise NotEstimableError(
                     f"The jackknife is not defined: '{name}' cannot be estimated without the cluster {without}. "
                     "Use --se cr2."
