@@ -20,7 +20,15 @@ from fwl_cli.regression.partial.cholesky import inverse
 from fwl_cli.regression.partial.columns import Columns, Regression
 from fwl_cli.regression.partial.leverage import Leverage, leverage_of
 from fwl_cli.regression.variance import variance_of
-from fwl_cli.regression.variance.carriers import ENOUGH, Carriers, effective_numbers, few_carriers, shares
+from fwl_cli.regression.variance.carriers import (
+    ENOUGH,
+    Carriers,
+    are_exact,
+    carriers_in,
+    effective_numbers,
+    few_carriers,
+    shares,
+)
 from fwl_cli.regression.variance.clusters.leverage import ClusterLeverage
 from fwl_cli.regression.variance.clusters.products import ClusterProducts
 from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich, Size, Variance
@@ -300,6 +308,8 @@ class ResidualPass:
         )
 
     def _carriers(self, task: Task, pooled: Totals) -> dict[int, Carriers]:
+        if are_exact(pooled, self.variance, self.sample):
+            return {term: found for term, found in enumerate(carriers_in(pooled, self.variance, self.sample)) if found}
         doubtful = np.flatnonzero(effective_numbers(pooled, self.variance.units).min(axis=0) < ENOUGH).tolist()
         if not doubtful:
             return {}

@@ -15,6 +15,7 @@ from fwl_cli.data.csv.records import (
     LONGEST_LINE,
     DamageError,
     Records,
+    is_rectangular,
     long_line,
     record_end,
     split_records,
@@ -106,7 +107,11 @@ class TextPiece:
             last, first = self.width - 1, min(hints.floats)
             with suppress(pl.exceptions.PolarsError):
                 frame = self._parse(data, range(self.width), hints)
-                if frame.to_series(last).has_nulls() or frame.to_series(first).has_nulls():
+                may_be_empty = frame.to_series(first).has_nulls() and (
+                    frame.select(pl.all_horizontal(pl.nth(sorted(hints.floats)).is_null()).any()).item()
+                )
+                may_be_short = frame.to_series(last).has_nulls()
+                if may_be_empty or (may_be_short and not is_rectangular(data, self.separator, *frame.shape)):
                     records = self._records(data)
                     return _filled(frame, records) if records.data is data else None
                 return frame

@@ -76,9 +76,10 @@ def record_end(data: bytes, separator: str, after: int) -> int:
 def _measure(data: bytes, separator: str) -> tuple[NDArray[np.intp], NDArray[np.int64]] | None:
     """The ends of the records and their widths, or None if a quote is not where strict CSV has it."""
     array = np.frombuffer(data, np.uint8)
-    separators, ends = _bits(array, ord(separator)), _line_feeds(array)
+    separators, feeds = _bits(array, ord(separator)), _bits(array, _LF)
+    ends = _places(feeds)
     if b'"' in data:
-        quotes, feeds = _bits(array, _QUOTE), _bits(array, _LF)
+        quotes = _bits(array, _QUOTE)
         inside = _running_parity(quotes)
         borders = separators | feeds | quotes
         closers = borders | (_bits(array, _CR) & _before(feeds))
@@ -90,8 +91,20 @@ def _measure(data: bytes, separator: str) -> tuple[NDArray[np.intp], NDArray[np.
     return ends, np.diff(to_word_end - np.bitwise_count(separators[ends >> 6] >> (ends & 63).astype(np.uint64))) + 1
 
 
-def _line_feeds(array: NDArray[np.uint8]) -> NDArray[np.intp]:
-    return np.concatenate([np.flatnonzero(array[at : at + _BLOCK] == _LF) + at for at in range(0, len(array), _BLOCK)])
+def is_rectangular(data: bytes, separator: str, rows: int, width: int) -> bool:
+    """For text without quotes in which no row is too long: whether none is too short either."""
+    array = np.frombuffer(data, np.uint8)
+    found = sum(np.count_nonzero(array[at : at + _BLOCK] == ord(separator)) for at in range(0, len(array), _BLOCK))
+    return bool(found == rows * (width - 1))
+
+
+def _places(bits: Bits) -> NDArray[np.intp]:
+    """Of the bits that are set. They are few, so most bytes need no closer look."""
+    packed = bits.view(np.uint8)
+    used = np.flatnonzero(packed != 0)
+    within = np.flatnonzero(np.unpackbits(packed[used], bitorder="little").view(bool))
+    places: NDArray[np.intp] = used[within >> 3] * 8 + (within & 7)
+    return places
 
 
 def _bits(array: NDArray[np.uint8], byte: int) -> Bits:
@@ -151,7 +164,7 @@ def _strict_cell(cell: re.Match[bytes]) -> bytes:
 
 def _refuse_swallowed_rows(data: bytes, ends: NDArray[np.intp], separator: str, width: int) -> None:
     """Two stray quotes in one column make a well-formed cell of all the rows between them."""
-    feeds = _line_feeds(np.frombuffer(data, np.uint8))
+    feeds = _places(_bits(np.frombuffer(data, np.uint8), _LF))
     lines_before = np.searchsorted(feeds, ends)
     for row in np.flatnonzero(np.diff(lines_before) > 1):
         lines = [line.split(separator.encode()) for line in data[ends[row] + 1 : ends[row + 1]].split(b"\n")]

@@ -71,6 +71,17 @@ def effective_numbers(totals: Totals, units: Sequence[Term]) -> Floats:
 def few_carriers(levers: Columns, variance: Variance, frame: Frame, sample: Sample) -> list[Carriers | None]:
     """For each of `levers`, which have unit norm; None where enough carry it. It takes a pass."""
     totals = frame.total(sample.source, partial(_shares_of, variance, levers.formula()), "clusters", len(levers))
+    return carriers_in(totals, variance, sample)
+
+
+def are_exact(pooled: Totals, variance: Variance, sample: Sample) -> bool:
+    """Whether pooled shares lost nothing: no clusters were joined, and no row has to be named."""
+    if ROWS in variance.units:
+        return bool(effective_numbers(pooled, [ROWS]).min() >= LEAST)
+    return all(len(sample.factors[unit]) <= POOLS for unit in variance.units)
+
+
+def carriers_in(totals: Totals, variance: Variance, sample: Sample) -> list[Carriers | None]:
     found: list[Carriers | None] = []
     for term, numbers in enumerate(effective_numbers(totals, variance.units).T):
         unit, effective, rests_on = variance.units[int(numbers.argmin())], float(numbers.min()), None
