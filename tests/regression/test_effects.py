@@ -232,3 +232,16 @@ def test_a_factorisation_is_taken_only_where_it_is_cheaper(shape, factorised, mo
     d |= {"x": rng.normal(size=n), "y": rng.normal(size=n), "w": rng.lognormal(0, 2, n)}
     assert fit(d, absorb="worker firm", weights="w").orthogonality < 1e-11
     assert bool(taken) == factorised
+
+
+def test_a_ring_is_factorised_without_iterating_first(monkeypatch):
+    monkeypatch.setattr(solver, "SMALL", 0)
+    monkeypatch.setattr(solver, "DENSE_LEVELS", 0)
+    monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
+    looks, verdicts = schur.Reduced.looks_thin, []
+    monkeypatch.setattr(schur.Reduced, "looks_thin", lambda system: verdicts.append(looks(system)) or verdicts[-1])
+    rng, row = np.random.default_rng(0), np.arange(1800)
+    d = {"g": row // 3, "h": row % 250, "x": rng.normal(size=1800), "y": rng.normal(size=1800)}
+    dense = Dense(d["y"], d["x"], [dummies(d["g"]), dummies(d["h"])])
+    assert_matches(fit(d, absorb="g h", se="hc0"), dense, dense.vcov("hc0"))
+    assert verdicts == [True]

@@ -54,7 +54,7 @@ def fitted(d, model, batch=N, held=True, **options):
 @pytest.fixture(params=["dense", "iteration"])
 def each_solver(request, monkeypatch):
     if request.param == "iteration":
-        for module, name in ((solver, "DENSE_LEVELS"), (pairs, "SMALL_CELLS"), (schur, "THIN_LEVELS")):
+        for module, name in ((solver, "DENSE_LEVELS"), (pairs, "SMALL_CELLS"), (schur, "SMALL_LEVELS")):
             monkeypatch.setattr(module, name, 0)
         monkeypatch.setattr(schur, "BAND_ENTRIES", 50)
 

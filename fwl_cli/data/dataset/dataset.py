@@ -25,7 +25,7 @@ BYTES_PER_VALUE = 120  # of a dictionary while it grows
 class Summary:
     """Of a numeric column."""
 
-    largest: float = 0.0  # in absolute value
+    largest: float = 0.0  # in absolute value; or a bound on it, where that is far from both limits
     gaps: bytes = b""  # a digest of where values are missing; empty where none is
     coarse: bool = False  # rounded to single precision
 
@@ -33,6 +33,10 @@ class Summary:
     def of(values: NDArray[Any]) -> "Summary":
         if values.dtype.kind != "f":
             return Summary(1.0)  # An integer is never too large or too small to square.
+        with np.errstate(all="ignore"):
+            squares = float(np.dot(values, values)) if values.dtype == np.float64 else 0.0
+        if 1e-200 < squares < 1e200:
+            return Summary(squares**0.5)  # One product clears the usual column.
         low, high, gaps = values.min(initial=0), values.max(initial=0), b""
         if np.isnan(high):
             low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)

@@ -149,7 +149,7 @@ def tally_cells(cells: pl.Series) -> Tally:
     """One sweep for each shape present. A sweep may take cells of an earlier shape, which say no more than it."""
     present = cells.drop_nulls().to_frame("cell")
     if repeats(cells):
-        counted = present.group_by("cell", maintain_order=True).len("count")
+        counted = present.unique(maintain_order=True).with_columns(count=present["cell"].unique_counts())
     else:
         counted = present.with_columns(count=pl.lit(1, pl.UInt32))
     tally, rest, values = Tally(), counted, counted["cell"]

@@ -80,35 +80,42 @@ class SparsePairs:
         from scipy.sparse import coo_array, csr_array
 
         # One field at a time, so that each one's pieces are freed before the next is joined.
-        fields, self.pieces = [list(field) for field in zip(*self.pieces, strict=True)], []
-        counted = all(weights is None for weights in fields[2])
-        given = zip(fields[0], fields.pop(), strict=True)
-        weights = (
-            np.ones(self.held, bool)
-            if counted
-            else np.concatenate([np.ones(len(r)) if w is None else w for r, w in given], dtype=float)
-        )
-        del given
-        columns, rows = (np.concatenate(fields.pop()) for _ in range(2))
-        if (rows[1:] < rows[:-1]).any():
-            entries = coo_array((weights, (rows, columns)), shape=self.plan.shape)
-            entries.has_canonical_format = True
-            matrix = entries.tocsr()
-            del entries
+        fields: Iterator[Any] = zip(*self.pieces, strict=True)
+        (rows, columns, weights), self.pieces = fields, []
+        del fields
+        starts = _starts(rows, self.plan.shape[0])
+        if all(each is None for each in weights):
+            weights = np.ones(self.held, bool if starts is None else float)
         else:
-            # Pieces from a file that is sorted by the factor already are the rows of the matrix.
-            starts = np.searchsorted(rows, np.arange(self.plan.shape[0] + 1, dtype=np.int32))
-            matrix = csr_array(
-                (weights, columns, starts.astype(np.int32 if len(rows) < 2**31 else np.int64)), self.plan.shape
+            weights = np.concatenate(
+                [np.ones(len(r)) if w is None else w for r, w in zip(rows, weights, strict=True)], dtype=float
             )
-        del weights, columns, rows
-        matrix = csr_array((matrix.data.astype(float, copy=False), matrix.indices, matrix.indptr), self.plan.shape)
+        columns = np.concatenate(columns)
+        if starts is None:
+            entries = coo_array((weights, (rows := np.concatenate(rows), columns)), shape=self.plan.shape)
+            entries.has_canonical_format = True
+            entries = entries.tocsr()
+            weights, columns, starts = entries.data, entries.indices, entries.indptr
+        del rows
+        matrix = csr_array((weights.astype(float, copy=False), columns, starts), self.plan.shape)
         sample = matrix[np.arange(0, self.plan.shape[0], 1 + matrix.nnz // (16 * PROBE))]
         stored = sample.nnz
         sample.sum_duplicates()
         if merged or sample.nnz < REPEATED * stored:
             matrix.sum_duplicates()
         return matrix
+
+
+def _starts(pieces: Sequence[Ints], size: int) -> Ints | None:
+    """Where each level's entries start, if the file is sorted by the factor. Its pieces are then the matrix's rows."""
+    counts, last = np.zeros(size + 1, np.int64), 0
+    for codes in filter(len, pieces):
+        if codes[0] < last or (codes[1:] < codes[:-1]).any():
+            return None
+        last = codes[-1]
+        counts[codes[0] + 1 : last + 2] += np.bincount(codes - codes[0])
+    starts = np.cumsum(counts)
+    return starts.astype(np.int32) if starts[-1] < 2**31 else starts
 
 
 def _merged(keys: Ints, weights: Floats | None, width: int) -> tuple[Ints, Ints, Floats]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats, Mask
 from fwl_cli.frozen import frozen
+from fwl_cli.keys import present
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, in_threads
 from fwl_cli.regression.design.sums import crossed
@@ -22,7 +23,8 @@ from fwl_cli.regression.partial.cholesky import ordered_root
 
 T = TypeVar("T")
 BAND_ENTRIES = 2**19
-THIN_LEVELS = 64
+SMALL_LEVELS = 64
+FEW_NEIGHBOURS = 100
 ROUNDING = 1e-13  # the share of a level's weight below which what is left of it is rounding error
 
 
@@ -93,13 +95,24 @@ class Reduced:
         degrees = sum(np.diff(block.indptr) for block in self._sparse)
         return float(np.square(degrees, dtype=float).sum()) * len(self.eliminated)
 
+    def looks_thin(self) -> bool:
+        """Whether the levels of a large factor meet few others, judged by how often sampled links coincide."""
+        if not self._sparse or self.products > 8 * self.entries:
+            return False
+        block = self._sparse[0]
+        rows = np.flatnonzero(np.diff(block.indptr) > 1)
+        rows = np.random.default_rng(0).choice(rows, min(len(rows), 2**14), replace=False, shuffle=False)
+        links = block.indices[block.indptr[rows]] * np.int64(block.shape[1]) + block.indices[block.indptr[rows + 1] - 1]
+        coincidences = len(links) - len(present(links))
+        return bool(len(links) ** 2 < 2 * coincidences * FEW_NEIGHBOURS * block.shape[1])
+
     def each(self, function: Callable[[Band], T]) -> Iterator[T]:
         return in_threads(function, self.bands, self.threads if self.bands[len(self.eliminated) :] else 1)
 
     def apply(self, effects: Floats) -> Floats:
         """S @ effects, without forming S."""
-        effects, (thin, columns) = np.ascontiguousarray(effects), self._thin
-        rest = [i for i in range(len(self.others)) if not thin[self.places[i].start]]
+        effects, (is_small, columns) = np.ascontiguousarray(effects), self._small
+        rest = [i for i in range(len(self.others)) if not is_small[self.places[i].start]]
         places = [self.places[i] for i in rest]
 
         def pieces(task: Band | tuple[int, ...]) -> Iterable[tuple[slice, Floats]]:
@@ -111,8 +124,8 @@ class Reduced:
             means *= -band.inverse
             return [(place, product(block.T, means)) for place, block in zip(places, band.pairs, strict=True)]
 
-        result = self.weights[:, None] * effects - columns @ effects[thin]
-        result[thin] -= columns.T @ (effects * ~thin[:, None]) if thin.any() else 0
+        result = self.weights[:, None] * effects - columns @ effects[is_small]
+        result[is_small] -= columns.T @ (effects * ~is_small[:, None]) if is_small.any() else 0
         tasks = [*(self.bands if rest else ()), *permutations(range(len(self.others)), 2)]
         for found in in_threads(pieces, tasks, self.threads if self.entries > BAND_ENTRIES else 1):
             for place, piece in found:
@@ -120,16 +133,16 @@ class Reduced:
         return result
 
     @cached_property
-    def _thin(self) -> tuple[Mask, Floats]:
+    def _small(self) -> tuple[Mask, Floats]:
         """The levels of the small factors, such as years, and their columns of C' D⁻¹ C, which cost one iteration."""
         blocks = self.crossed[self.eliminated[0]]
-        small = [isinstance(block, np.ndarray) and block.shape[1] <= THIN_LEVELS for block in blocks]
-        thin = np.repeat(small, [block.shape[1] for block in blocks])
+        small = [isinstance(block, np.ndarray) and block.shape[1] <= SMALL_LEVELS for block in blocks]
+        is_small = np.repeat(small, [block.shape[1] for block in blocks])
 
         def explained(band: Band) -> Floats:
             return band.gather(np.hstack(list(compress(band.pairs, small))) * band.inverse)
 
-        return thin, sum(self.each(explained) if any(small) else (), np.zeros((self.size, thin.sum())))
+        return is_small, sum(self.each(explained) if any(small) else (), np.zeros((self.size, is_small.sum())))
 
     def diagonal(self) -> Floats:
         """Of S; or a little more, where a pair is stored twice."""

@@ -49,6 +49,9 @@ class Solver:
         solution, left = np.zeros_like(right), right / scale
         if start is not None:
             solution, left = start / scale, (right - system.apply(start)) / scale
+        if self.matrix is None and system.entries > SMALL and system.looks_thin():
+            self._persevere(solution, left)
+            return solution * scale, None
         rough &= self.matrix is None
         if rough and self._iterate(solution, left, PATIENCE // 2, ROUGH, impatient=True):
             return solution * scale, left * scale
