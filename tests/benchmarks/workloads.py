@@ -216,6 +216,26 @@ def sweep(rows):
         "explain": Run(plain, "explain"),
         "columns": Run(plain, "columns"),
     }
+    shops = replace(SHOPS, file=f"shops-{rows}.parquet")
+    states, pooled = replace(shops, cluster="state"), replace(shops, absorb=(), cluster=None)
+    runs |= {
+        "shops fit": Run(shops),
+        "shops lag, winsor and spline": Run(
+            shops, extra=("--controls", "lag(x)", "winsor(c3, 0.01)", "spline(c4, 4)", *_PANEL)
+        ),
+        "shops slopes": Run(replace(shops, absorb=("unit[week]", "week"))),
+        "shops --test": Run(shops, extra=("--test", "x = c1")),
+        **{f"shops --se {se}": Run(replace(states, se=se)) for se in ("cr2", "cr3")},
+        "shops --bootstrap": Run(states, extra=("--bootstrap", "9999")),
+        "shops --se dk": Run(replace(shops, cluster=None, se="dk"), extra=("--time", "week", "--lags", "4")),
+        "shops poisson": Run(replace(shops, y="sold", method="poisson")),
+        "shops experiment": Run(replace(pooled, treat="arm", method="experiment")),
+        "shops did": Run(replace(shops, treat="post", absorb=(), method="did"), extra=_PANEL),
+        "shops --steps": Run(shops, extra=("--steps", "c3", "c4", "c5", "c6")),
+        "shops --optional": Run(shops, extra=("--optional", "c3", "c4", "c5", "c6", "c7", "c8")),
+        "shops --fitted": Run(shops, "residualize", ("--fitted", "--only", *_TO_PARQUET)),
+        "shops columns --by": Run(shops, "columns", ("--by", "arm")),
+    }
     piped = {f"{name}, piped": replace(run, piped=True) for name, run in runs.items()}
     return runs | piped | {"simulate": Run(plain, "simulate", ("--rows", str(rows))), "table": Run(plain, "table")}
 
