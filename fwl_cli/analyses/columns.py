@@ -94,7 +94,9 @@ class _Summary:
         self.chosen = [name if name in names.expressions else table.columns.index(name) for name in chosen]
         self.chosen = self.chosen or list(range(len(table.columns)))
         self.positions = [position for position in self.chosen if isinstance(position, int)]
-        self.fixed_bytes = table.estimated_rows * (_WORK + _TEXT * len(uses(roles)))
+        # Columns are described side by side where their working copies take little of the memory.
+        self.at_once = max(1, min(memory.threads, memory.free // (4 * _WORK * table.estimated_rows + 1)))
+        self.fixed_bytes = table.estimated_rows * (self.at_once * _WORK + _TEXT * len(uses(roles)))
         memory.require(self.fixed_bytes + table.estimated_rows * _NUMBER, f"A whole column of {table.name}")
         self.rows, self.filtered, self.cautions = table.estimated_rows, 0, list[Caution]()
         self.passes: Sequence[pl.Series | None] = [None] * len(table.parts)
@@ -106,12 +108,23 @@ class _Summary:
     def entries(self) -> Iterator[list[Entry]]:
         """For each column, its entry for all the rows and then for each group."""
         usable, found = self._usable()
+
+        def describe(column: tuple[int, _Read]) -> tuple[int, list[Entry]]:
+            try:
+                return column[0], self._describe(self.table.columns[column[0]], column[1])
+            except InputError as error:
+                return column[0], self._refused(column[0], error)
+
         for batch in self._batches(usable):
+            columns = []
             for position, read in self._read(batch).items():
                 try:
-                    found[position] = self._describe(self.table.columns[position], read())
+                    columns.append((position, read()))
                 except InputError as error:
                     found[position] = self._refused(position, error)
+            known = len(self.cautions)
+            found.update(Threads(self.at_once).map(describe, columns))
+            self.cautions[known:] = sorted(self.cautions[known:], key=lambda caution: caution.message)
         return (found[each] if isinstance(each, int) else self._computed(each) for each in self.chosen)
 
     def _computed(self, name: str) -> list[Entry]:
