@@ -37,7 +37,7 @@ T = TypeVar("T")
 BYTES_PER_FIT = 12_000  # of the record of a fit of one term, and of its text while that is written
 BYTES_PER_PACKED_FIT = 6_000
 FITS_PER_PROCESS = 500  # that repay its start
-GROUPS_PER_TASK = 100
+GROUPS_PER_TASK = 25
 SMALL_GROUP = 2**13  # rows
 
 

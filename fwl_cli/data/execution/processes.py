@@ -4,20 +4,31 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from typing import Any, TypeVar
-
-from fwl_cli.data.execution.stream import ahead
 
 T = TypeVar("T")
 
 
 def in_processes(function: Callable[[Any], T], items: Iterable[Any], count: int) -> Iterator[T]:
-    """Results in order. The processes start afresh, since a fork would lack Polars' threads and wait for them."""
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+    """Results in order, from `count` processes. This is one of them, and takes an item whenever the others are busy.
+
+    The others start afresh, since a fork would lack Polars' threads and wait for them.
+    """
+    pool = ProcessPoolExecutor(count - 1, multiprocessing.get_context("spawn"), _follow_parent)
+    waiting: deque[Future[T]] = deque()
     try:
-        yield from (future.result() for future in ahead((pool.submit(function, item) for item in items), 2 * count))
+        for item in items:
+            if sum(not future.done() for future in waiting) < 2 * (count - 1):
+                waiting.append(pool.submit(function, item))
+            else:
+                waiting.append(Future())
+                waiting[-1].set_result(function(item))
+            while waiting and waiting[0].done():
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
     except BrokenExecutor as error:
         raise ChildProcessError("a process that was fitting groups was killed") from error
     finally:
