@@ -1,12 +1,13 @@
 """Driscoll–Kraay and Conley against kernels over all pairs of rows."""
 
 import datetime
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from fwl_cli.errors import InputError, NotEstimableError
-from fwl_cli.regression.variance.conley import neighbour_sums
+from fwl_cli.regression.variance.conley import PLACE_BYTES, neighbour_sums
 from tests.frames import fit, run
 from tests.oracle import Dense, assert_matches, dummies
 
@@ -77,6 +78,19 @@ def test_the_tree_finds_every_neighbour_on_any_threads(reach):
     near = np.linalg.norm(points[:, ::9, None] - points[:, None], axis=0) <= reach
     np.testing.assert_allclose(found[::9], near @ values, atol=1e-9)
     assert (neighbour_sums(points, values, reach, 2) == found).all()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_search_stays_within_the_memory_counted_for_it(threads):
+    count = 100_000
+    points = np.random.default_rng(0).uniform(size=(3, count)) * [[1], [1], [0]]
+    tracemalloc.start()
+    try:
+        neighbour_sums(points, np.ones((count, 1)), 0.002, threads)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < count * PLACE_BYTES
 
 
 @pytest.mark.parametrize("model", [CONLEY | {"cutoff": 60}, {"se": "dk", "time": "month", "lags": 2}])

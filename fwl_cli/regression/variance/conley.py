@@ -16,6 +16,7 @@ from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich, San
 RADIUS = 6371.0  # km
 LEAF_PAIRS = 2**16  # up to which every point of a branch is measured against every candidate
 THREADED = 4096  # points from which the two halves of the tree get a thread each
+PLACE_BYTES = 240  # beside its scores: a place's coordinates, and its share of the search for neighbours
 CANCELLED = 1e-12  # of the variance without neighbours: what is left is rounding error
 
 
@@ -41,7 +42,7 @@ class Conley(Variance):
         """The distinct places (places, 2), and the sums of their rows' scores (places, scores)."""
         sample, frame = sandwiches[0].sample, sandwiches[0].frame
         formulas = [(each.regressors.formula(), each.residuals.formula()) for each in sandwiches]
-        place_bytes = 8 * (5 * sum(len(x) * len(e) for x, e in formulas) + 20)
+        place_bytes = PLACE_BYTES + 40 * sum(len(x) * len(e) for x, e in formulas)
         pieces, seen = [], 0
         for rows, *piece in sample.source.map(partial(_of_batch, frame, formulas, self.model.coordinates), "places"):
             pieces.append(piece)
@@ -106,7 +107,9 @@ def neighbour_sums(points: Floats, values: Floats, reach: float, threads: int) -
         here = points.take(own, axis=1)
         low, high = here.min(axis=1), here.max(axis=1)
         centre = (low + high)[:, None] / 2
-        here, near = here - centre, points.take(candidates, axis=1) - centre
+        near = points.take(candidates, axis=1)
+        here -= centre
+        near -= centre
         squares, distances = np.einsum("ij,ij->j", here, here), np.einsum("ij,ij->j", near, near)
         radius = math.sqrt(squares.max())
         inside = distances <= (reach - radius) ** 2 if reach >= radius else np.zeros(len(candidates), bool)
@@ -120,6 +123,7 @@ def neighbour_sums(points: Floats, values: Floats, reach: float, threads: int) -
             sums[own] = total + slack @ values.take(candidates, axis=0)
             return
         halves = np.array_split(own[np.argpartition(here[(high - low).argmax()], len(own) // 2)], 2)
+        del here, near, squares, distances, inside, unsure  # or every level above a leaf would hold its own
         threads = threads if len(own) >= THREADED else 1
         list(in_threads(lambda half: descend(half, candidates, total, threads // 2), halves, threads))
 
