@@ -1,16 +1,15 @@
 """Sums that add up over blocks, batches and machines."""
 
-import sys
 from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.sparse import add_by_level
 
-SPARSE_WIDTH = 16  # from this many values a row, a product with sparse dummies is quicker than a sum for each
-CACHED_ROWS = 2**13  # whose levels stay in the cache from one column to the next
+SPARSE_WIDTH = 16  # from this many values a row, they are quicker to sum side by side than a column at a time
+LONG_RUN, PROBE = 24, 512  # rows of one level that are worth summing first, and the rows that are looked at for them
 
 
 class LevelSums:
@@ -24,14 +23,17 @@ class LevelSums:
         """`values` is (r, rows), and may be overwritten afterwards."""
         self.size, self.width, self._cleared = size, len(values), 0
         self._table: Floats | None = None
+        self._order: Literal["C", "F"] = "C" if self.width >= SPARSE_WIDTH and values.flags.f_contiguous else "F"
+        if self._order == "F":
+            codes, values = _by_runs(codes, values)
         low, stop = span_of(codes, size)
         self._held = min(stop - low, len(codes))
         if 4 * (stop - low) <= len(codes) or stop - low <= min(len(codes), size // 2):
-            sums = np.zeros((stop - low, self.width))
-            _add(sums, codes - low if low else codes, values)
+            sums = np.zeros((stop - low, self.width), order=self._order)
+            add_by_level(sums, codes - low if low else codes, values)
             self._pieces: list[tuple[Ints | slice, Floats]] = [(slice(low, stop), sums)]
         else:
-            self._pieces = [(codes, values.copy("F" if is_product(values) else "K"))]
+            self._pieces = [(codes, values.copy("K"))]
 
     @property
     def table(self) -> Floats:
@@ -52,12 +54,13 @@ class LevelSums:
             if isinstance(levels, slice):
                 self._up_to(levels.stop)[levels] += values
             else:
-                _add(self._up_to(self.size), levels, values)
+                add_by_level(self._up_to(self.size), levels, values)
         self._pieces = []
 
     def _up_to(self, stop: int) -> Floats:
         # Levels are cleared as they are reached. Adding to the untouched pages of np.zeros would fault twice for each.
-        self._table = np.empty((self.size, self.width)) if self._table is None else self._table
+        if self._table is None:
+            self._table = np.empty((self.size, self.width), order=self._order)
         if stop > self._cleared:
             self._table[self._cleared : stop], self._cleared = 0, stop
         return self._table
@@ -70,34 +73,12 @@ def span_of(codes: Ints, size: int) -> tuple[int, int]:
     return int(codes.min()), int(codes.max()) + 1
 
 
-def is_product(values: Floats) -> bool:
-    """Whether `values` (r, rows) are summed by SciPy, which reads them row by row and lets other threads run.
-
-    It is worth importing only for many values. NumPy adds in the same order, so no result depends on this.
-    """
-    wide = len(values) >= SPARSE_WIDTH and values.flags.f_contiguous
-    return values.shape[1] > 1 and (wide or (len(values) > 2 and values.size > 2**15 and "scipy.sparse" in sys.modules))
-
-
-def _add(table: Floats, codes: Ints, values: Floats) -> None:
-    """Add `values` (r, rows) to the rows `codes` of `table` (levels, r)."""
-    if is_product(values) and 0 <= codes.min() <= codes.max() < len(table):
-        # The routine behind a sparse product. Only called directly does it add to a table that is already there.
-        from scipy.sparse._sparsetools import csc_matvecs
-
-        ones, steps = _one_a_row(1 << len(codes).bit_length())
-        rows = np.ascontiguousarray(values.T, float)
-        csc_matvecs(len(table), len(codes), len(values), steps, codes.astype(np.intp, copy=False), ones, rows, table)
-        return
-    step = CACHED_ROWS if table.size > 2**16 and len(values) > 1 else len(codes) + 1
-    for start in range(0, len(codes), step):
-        for column, row in zip(table.T, values[:, start : start + step], strict=True):
-            np.add.at(column, codes[start : start + step], row)
-
-
-@lru_cache(4)
-def _one_a_row(rows: int) -> tuple[Floats, Ints]:
-    return np.ones(rows), np.arange(rows + 1)
+def _by_runs(codes: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """In a long run of one level, each addition to the table would wait for the one before."""
+    if len(codes) < 8 * PROBE or np.count_nonzero(codes[1:PROBE] != codes[: PROBE - 1]) * LONG_RUN > PROBE:
+        return codes, values
+    starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
+    return codes[starts], np.add.reduceat(values, starts, axis=1, dtype=float)
 
 
 class Totals(dict[Any, Any]):

@@ -24,8 +24,6 @@ from fwl_cli.regression.partial.precision import precision_of, written_errors
 from fwl_cli.regression.refusals import Losses, check_sample
 from fwl_cli.regression.variance import variance_of
 
-SPARSE_CELLS = 5 * 10**7  # rows × columns × factors, from which sums by level repay SciPy's import
-
 
 class Equations:
     def __init__(self, model: Model, sample: Sample, clock: Clock, start: "Equations | None" = None) -> None:
@@ -58,8 +56,6 @@ class Equations:
         owners = {part: frame.owner(part) if isinstance(part, tuple) else part for part in parts}
         crossings = [(first, second) for first, second in combinations(parts, 2) if owners[first] != owners[second]]
         plans = plan_pairs(crossings, frame, sample.rows, sample.memory, needed)
-        if sample.rows * len(frame.built) * len(parts) > SPARSE_CELLS or not all(plan.dense for plan in plans.values()):
-            import scipy.sparse  # noqa: F401
         return take_sums(sample.source, frame, self.factors, plans)
 
     def _basis(self, start: Basis | None) -> Basis:

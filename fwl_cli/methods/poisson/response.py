@@ -50,7 +50,7 @@ def margins_of(response: Response, sample: Sample, factors: Sequence[Term]) -> M
 def _margins(response: Response, sizes: Mapping[Term, int], batch: Batch) -> Totals:
     columns = response.weighted(batch, np.array([response(batch), response.exposures(batch)]))
     weight = batch.column(response.weights).sum(dtype=float) if response.weights else len(batch)
-    totals = Totals({f: LevelSums(batch.codes[f].astype(np.intp), size, columns) for f, size in sizes.items()})
+    totals = Totals({f: LevelSums(batch.codes[f], size, columns) for f, size in sizes.items()})
     totals["all"] = np.array([*columns.sum(axis=1), weight])
     return totals
 

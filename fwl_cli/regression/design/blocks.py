@@ -40,7 +40,7 @@ class Dummies:
 
     def cross(self, values: Floats) -> LevelSums:
         """With `values` (r, rows)."""
-        return LevelSums(self.codes, self.size, values if self.times is None else values * self.times)
+        return LevelSums(self.stored, self.size, values if self.times is None else values * self.times)
 
     def __matmul__(self, table: Floats) -> Floats:
         """From `table` (levels, k) to (rows, k)."""

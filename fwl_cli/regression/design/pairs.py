@@ -8,19 +8,24 @@ import numpy as np
 
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.frozen import frozen
+from fwl_cli.keys import present
 from fwl_cli.level_sums import LevelSums
 from fwl_cli.records.request import Allowance, term_name
 from fwl_cli.regression.design.blocks import Block, Frame, Part
+from fwl_cli.sparse import Sparse, Transposed, check_codes
 
 T = TypeVar("T")
 Matrix = Any
-"""A NumPy array or a SciPy sparse array. SciPy is imported only for factors that need it."""
+"""A NumPy array, a `Sparse`, or a sparse array of SciPy's, which is imported only for the work that needs it."""
 Pair = tuple[Part, Part]
 
 SMALL_CELLS = 2**18  # a table of pairs this small is dense, however few of its cells are occupied
 BYTES_PER_CELL = 12  # of a dense table, with room for the work on it
 BYTES_PER_PAIR = 56  # at the peak, while the pieces become a sparse matrix
 PROBE, REPEATED = 1024, 0.8  # pairs are joined where so many rows show fewer than this share to be distinct
+SAMPLED = 2**11  # pairs that are followed through the file, if none repeats
+CACHED_LEVELS = 2**16  # up to which entries in no order are as quick to multiply as sorted ones
+_MIXERS = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)  # odd, with their bits spread
 
 
 @frozen()
@@ -31,6 +36,7 @@ class PairPlan:
     rows: int  # in the sample
     memory: Allowance
     reserved: int  # bytes, for the rest of the fit
+    in_order: bool = True  # whether a sparse table is to be sorted by its first factor
 
     def sums(self, pair: Pair, block: Block, weights: Floats | None) -> "LevelSums | SparsePairs":
         first, second = map(block.dummies, pair)
@@ -38,9 +44,10 @@ class PairPlan:
             weights = weights if times is None else times if weights is None else weights * times
         if not self.dense:
             return SparsePairs(self, first.stored, second.stored, weights)
-        keys = first.codes * self.shape[1]
-        keys += second.codes
-        return LevelSums(keys, self.shape[0] * self.shape[1], block.values[:1] if weights is None else weights[None])
+        cells = self.shape[0] * self.shape[1]
+        keys = np.multiply(first.stored, self.shape[1], dtype=np.int32 if cells < 2**31 else np.int64)
+        keys += second.stored
+        return LevelSums(keys, cells, block.values[:1] if weights is None else weights[None])
 
     def matrix(self, sums: "LevelSums | SparsePairs") -> Matrix:
         return sums.table.reshape(self.shape) if isinstance(sums, LevelSums) else sums.matrix()
@@ -51,14 +58,22 @@ class SparsePairs:
 
     def __init__(self, plan: PairPlan, first: Ints, second: Ints, weights: Floats | None) -> None:
         self.plan, self.seen, self.settled = plan, len(first), 0
-        sample = first[:PROBE].astype(np.int64) * plan.shape[1] + second[:PROBE]
-        if np.count_nonzero(np.diff(np.sort(sample))) < REPEATED * len(sample):
-            first, second, weights = _merged(first.astype(np.int64) * plan.shape[1] + second, weights, plan.shape[1])
-        self.pieces = [(first.astype(np.int32, copy=False), second.astype(np.int32, copy=False), weights)]
-        self.held = len(first)
+        first, second = first.astype(np.int32, copy=False), second.astype(np.int32, copy=False)
+        for codes, size in zip((first, second), plan.shape, strict=True):
+            check_codes(codes, size)
+        probe = self._keys(first[:PROBE], second[:PROBE])
+        if np.count_nonzero(np.diff(np.sort(probe))) < REPEATED * len(probe):
+            first, second, weights = _merged(self._keys(first, second), weights, plan.shape[1])
+        self.pieces, self.held = [(first, second, weights)], len(first)
+        # A pair is in the sample with all its rows or with none, so the sample counts distinct pairs without bias.
+        mixed = first.view(np.uint32) * _MIXERS[0]
+        mixed += second.view(np.uint32) * _MIXERS[1]
+        chosen = np.flatnonzero(mixed <= (2**32 - 1) // self._rarity)
+        self.sample = [self._keys(first[chosen], second[chosen])]
 
     def __iadd__(self, other: "SparsePairs") -> Self:
         self.pieces += other.pieces
+        self.sample += other.sample
         self.held += other.held
         self.seen += other.seen
         return self
@@ -68,42 +83,55 @@ class SparsePairs:
         plan = self.plan
         room = (plan.memory.free - plan.reserved) // BYTES_PER_PAIR
         if self.held > min(max(2**24, 2 * self.settled), room):
-            matrix = self.matrix(merged=True).tocoo()
-            self.pieces = [(matrix.row, matrix.col, matrix.data)]
-            self.held = self.settled = matrix.nnz
+            if self.held > 0.9 * room or self._repeat():
+                self._merge()
+            self.settled = self.held
             if self.held > 0.9 * room:
                 needed = pair_bytes(*plan.shape, plan.rows, self.held * plan.rows // self.seen)
                 plan.memory.require(plan.reserved + needed, f"The table of the pairs of {plan.names}")
 
-    def matrix(self, *, merged: bool = False) -> Matrix:
-        """Unless `merged`, a pair is stored once for each of its rows where few pairs repeat, which spares a sort."""
-        from scipy.sparse import coo_array, csr_array
+    def matrix(self) -> Sparse:
+        """A pair is stored once for each of its rows where few pairs repeat, which spares a sort."""
+        if self._repeat():
+            self._merge()
+        starts = _starts([rows for rows, _, _ in self.pieces], self.plan.shape[0])
+        rows, columns, weights = self._joined(with_rows=starts is None)
+        matrix = Sparse(self.plan.shape, rows if starts is None else None, starts, columns, weights)
+        return matrix.in_order() if self.plan.in_order else matrix
 
-        # One field at a time, so that each one's pieces are freed before the next is joined.
+    @property
+    def _rarity(self) -> int:
+        return 1 + self.plan.rows // SAMPLED
+
+    def _repeat(self) -> bool:
+        self.sample = [present(np.concatenate(self.sample))]
+        return len(self.sample[0]) * self._rarity < REPEATED * self.held
+
+    def _keys(self, first: Ints, second: Ints) -> Ints:
+        keys: Ints = np.multiply(first, self.plan.shape[1], dtype=np.int64)
+        keys += second
+        return keys
+
+    def _merge(self) -> None:
+        rows, columns, weights = self._joined()
+        keys = self._keys(rows, columns)
+        del rows, columns
+        self.pieces = [_merged(keys, weights, self.plan.shape[1])]
+        self.held = len(self.pieces[0][0])
+
+    def _joined(self, *, with_rows: bool = True) -> tuple[Ints, Ints, Floats | None]:
+        """One field at a time, so that each one's pieces are freed before the next is joined."""
+        if len(self.pieces) == 1:
+            return self.pieces.pop()
         fields: Iterator[Any] = zip(*self.pieces, strict=True)
         (rows, columns, weights), self.pieces = fields, []
         del fields
-        starts = _starts(rows, self.plan.shape[0])
         if all(each is None for each in weights):
-            weights = np.ones(self.held, bool if starts is None else float)
+            weights = None
         else:
-            weights = np.concatenate(
-                [np.ones(len(r)) if w is None else w for r, w in zip(rows, weights, strict=True)], dtype=float
-            )
+            weights = np.concatenate([np.ones(len(r)) if w is None else w for r, w in zip(rows, weights, strict=True)])
         columns = np.concatenate(columns)
-        if starts is None:
-            entries = coo_array((weights, (rows := np.concatenate(rows), columns)), shape=self.plan.shape)
-            entries.has_canonical_format = True
-            entries = entries.tocsr()
-            weights, columns, starts = entries.data, entries.indices, entries.indptr
-        del rows
-        matrix = csr_array((weights.astype(float, copy=False), columns, starts), self.plan.shape)
-        sample = matrix[np.arange(0, self.plan.shape[0], 1 + matrix.nnz // (16 * PROBE))]
-        stored = sample.nnz
-        sample.sum_duplicates()
-        if merged or sample.nnz < REPEATED * stored:
-            matrix.sum_duplicates()
-        return matrix
+        return np.concatenate(rows) if with_rows else rows[0], columns, weights
 
 
 def _starts(pieces: Sequence[Ints], size: int) -> Ints | None:
@@ -118,19 +146,19 @@ def _starts(pieces: Sequence[Ints], size: int) -> Ints | None:
     return starts.astype(np.int32) if starts[-1] < 2**31 else starts
 
 
-def _merged(keys: Ints, weights: Floats | None, width: int) -> tuple[Ints, Ints, Floats]:
-    if weights is None:
-        keys.sort()
-    else:
-        order = np.argsort(keys)
-        keys, weights = keys[order], weights[order]
+def _merged(keys: Ints, weights: Floats | None, width: int) -> tuple[Ints, Ints, Floats | None]:
+    """`keys` are sorted in place."""
+    if weights is not None:
+        weights = weights[np.argsort(keys)]
+    keys.sort()
     fresh = np.ones(len(keys), bool)
-    fresh[1:] = keys[1:] != keys[:-1]
+    np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
     starts = np.flatnonzero(fresh)
-    totals = np.diff(starts, append=len(keys)) if weights is None else np.add.reduceat(weights, starts)
+    totals = np.diff(starts, append=len(keys)).astype(float) if weights is None else np.add.reduceat(weights, starts)
     keys = keys[starts]
     rows = keys // width
-    return rows, keys - rows * width, totals
+    keys -= rows * width
+    return rows.astype(np.int32), keys.astype(np.int32), totals
 
 
 def pair_bytes(first: int, second: int, rows: int, occupied: int | None = None) -> int:
@@ -153,12 +181,21 @@ def plan_pairs(
     def names(pair: Pair) -> str:
         return " and ".join(f"'{term_name(frame.wide[p].term if isinstance(p, int) else p)}'" for p in pair)
 
-    return {pair: PairPlan(shapes[pair], pair in dense, names(pair), rows, memory, reserved) for pair in pairs}
+    def in_order(pair: Pair) -> bool:
+        """The largest factor is eliminated level by level."""
+        return shapes[pair][0] >= min(CACHED_LEVELS, max(first for first, _ in shapes.values()))
+
+    return {p: PairPlan(shapes[p], p in dense, names(p), rows, memory, reserved, in_order(p)) for p in pairs}
 
 
 def as_dense(matrix: Matrix) -> Floats:
     dense: Floats = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
     return dense
+
+
+def as_scipy(matrix: Matrix) -> Matrix:
+    """A dense one stays as it is."""
+    return matrix.scipy if isinstance(matrix, Sparse | Transposed) else matrix
 
 
 def in_threads(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> Iterator[T]:

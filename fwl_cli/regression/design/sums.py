@@ -9,7 +9,7 @@ from fwl_cli.batch import Batch, Floats, Source
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct
-from fwl_cli.level_sums import Totals, is_product
+from fwl_cli.level_sums import Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, Dummies, Formula, Frame, Part, cross
 from fwl_cli.regression.design.pairs import Matrix, Pair, PairPlan, as_dense, in_threads
@@ -29,8 +29,6 @@ def products(
     """The weighted cross-products of `values` (r, rows) and the dummies of `parts`, for the pairs in `plans`."""
     weighted = values if weights is None else values * weights
     totals = Totals(gram=cross(weighted, values))
-    if len(parts) > 1 and is_product(weighted):
-        weighted = np.asfortranarray(weighted)  # once, and not for each part
     for part in parts:
         dummies = block.dummies(part)
         totals["levels", part] = dummies.cross(weighted)

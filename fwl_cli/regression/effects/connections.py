@@ -1,29 +1,42 @@
 """The connected sets of levels, where a row of data links its levels to each other."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from fwl_cli.batch import Ints
 from fwl_cli.regression.design.pairs import Matrix
+from fwl_cli.sparse import RUN
 
 LINKS_AT_ONCE = 2**17
 
 
 def linked_sets(pairs: Matrix) -> tuple[Ints, Ints]:
     """The set, from 0, of each row and of each column of a table of pairs."""
-    (height, width), dense = pairs.shape, isinstance(pairs, np.ndarray)
+    height, width = pairs.shape
     sets: Ints = np.arange(width)
-    leaders, step = [], max(1, max(LINKS_AT_ONCE, width) * height // pairs.size)
-    for start in range(0, height, step):
-        if dense:
-            rows, columns = np.nonzero(pairs[start : start + step])
-            starts = np.searchsorted(rows, np.arange(rows[-1] + 2))
-        else:
-            starts, columns = pairs.indptr[start : start + step + 1], pairs.indices
-        leaders.append(columns[starts[:-1]])
-        sets = joined(sets, np.repeat(leaders[-1], np.diff(starts)), columns[starts[0] : starts[-1]])
+    leaders = np.full(height, -1, np.int32)  # for each row, one of its columns
+    for rows, columns in _links(pairs):
+        fresh = np.flatnonzero(leaders.take(rows) < 0)
+        leaders[rows[fresh]] = columns[fresh]
+        sets = joined(sets, leaders.take(rows), columns)
         if not sets.any():
             return np.zeros(height, int), sets
-    return sets[np.concatenate(leaders)], sets
+    return sets[leaders], sets
+
+
+def _links(pairs: Matrix) -> Iterator[tuple[Ints, Ints]]:
+    """Rows and columns, in runs that are long beside the table's width, which each run costs."""
+    most = max(LINKS_AT_ONCE, pairs.shape[1])
+    if isinstance(pairs, np.ndarray):
+        for start in range(0, len(pairs), step := most // pairs.shape[1]):
+            rows, columns = np.nonzero(pairs[start : start + step])
+            yield rows + start, columns
+    else:
+        entries = pairs.entries()
+        while runs := list(islice(entries, max(1, most // RUN))):
+            yield np.concatenate([run[0] for run in runs]), np.concatenate([run[1] for run in runs])
 
 
 def joined(sets: Ints, left: Ints, right: Ints) -> Ints:

@@ -12,7 +12,7 @@ from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct
 from fwl_cli.records.request import Model, Term, term_name
 from fwl_cli.regression.design.blocks import Frame
-from fwl_cli.regression.design.pairs import Matrix, as_dense
+from fwl_cli.regression.design.pairs import Matrix, as_dense, as_scipy
 from fwl_cli.regression.design.terms import Design
 from fwl_cli.regression.effects.elimination import Effects
 from fwl_cli.regression.partial.cholesky import ordered_root
@@ -177,4 +177,4 @@ def _side_by_side(blocks: Sequence[Matrix]) -> Matrix:
         return np.hstack(blocks)
     from scipy.sparse import csr_array, hstack
 
-    return hstack([csr_array(block) for block in blocks], format="csr")
+    return hstack([csr_array(as_scipy(block)) for block in blocks], format="csr")

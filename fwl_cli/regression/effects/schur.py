@@ -17,9 +17,10 @@ from fwl_cli.batch import Floats, Mask
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import present
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, in_threads
+from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, as_scipy, in_threads
 from fwl_cli.regression.design.sums import crossed
 from fwl_cli.regression.partial.cholesky import ordered_root
+from fwl_cli.sparse import Sparse
 
 T = TypeVar("T")
 BAND_ENTRIES = 2**19
@@ -61,7 +62,7 @@ class Reduced:
         self.size = len(self.weights)
         ends = accumulate((len(weights[factor]) for factor in self.others), initial=0)
         self.places = [slice(*bounds) for bounds in pairwise(ends)]
-        self.crossed = {part: [pairs[part, factor] for factor in self.others] for part in self.eliminated}
+        self.crossed = {part: [_in_order(pairs[part, f]) for f in self.others] for part in self.eliminated}
         self.inverse = 1 / weights[first][:, None]
         # A band's result has a row for each of the other levels, so it takes many entries for each.
         entries = len(self.inverse) + self.entries
@@ -71,8 +72,8 @@ class Reduced:
         """Into bands of about equal work."""
         if count == 1:
             return [Band(part, slice(None), self.inverse, blocks, self.places) for part, blocks in self.crossed.items()]
-        work = sum((block.indptr for block in self._sparse), np.arange(len(self.inverse) + 1) * 4)
-        cuts = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1).round().astype(int))).tolist()
+        work = sum((block.row_starts for block in self._sparse), np.arange(len(self.inverse) + 1) * 4)
+        cuts = present(np.searchsorted(work, np.linspace(0, work[-1], count + 1).round().astype(int))).tolist()
         return [
             Band(part, cut, self.inverse[cut], [_rows(block, cut) for block in blocks], self.places)
             for part, blocks in self.crossed.items()
@@ -80,7 +81,7 @@ class Reduced:
         ]
 
     @property
-    def _sparse(self) -> list[Matrix]:
+    def _sparse(self) -> list[Sparse]:
         """The sparse blocks of C for the largest factor. Its slopes' blocks have their entries in the same places."""
         return [block for block in self.crossed[self.eliminated[0]] if not isinstance(block, np.ndarray)]
 
@@ -92,7 +93,7 @@ class Reduced:
     @cached_property
     def products(self) -> float:
         """The multiplications that forming S takes among the sparse blocks of C."""
-        degrees = sum(np.diff(block.indptr) for block in self._sparse)
+        degrees = sum(np.diff(block.row_starts) for block in self._sparse)
         return float(np.square(degrees, dtype=float).sum()) * len(self.eliminated)
 
     def looks_thin(self) -> bool:
@@ -100,9 +101,10 @@ class Reduced:
         if not self._sparse or self.products > 8 * self.entries:
             return False
         block = self._sparse[0]
-        rows = np.flatnonzero(np.diff(block.indptr) > 1)
+        starts, columns = block.row_starts, block.columns
+        rows = np.flatnonzero(np.diff(starts) > 1)
         rows = np.random.default_rng(0).choice(rows, min(len(rows), 2**14), replace=False, shuffle=False)
-        links = block.indices[block.indptr[rows]] * np.int64(block.shape[1]) + block.indices[block.indptr[rows + 1] - 1]
+        links = columns[starts[rows]] * np.int64(block.shape[1]) + columns[starts[rows + 1] - 1]
         coincidences = len(links) - len(present(links))
         return bool(len(links) ** 2 < 2 * coincidences * FEW_NEIGHBOURS * block.shape[1])
 
@@ -148,7 +150,8 @@ class Reduced:
         """Of S; or a little more, where a pair is stored twice."""
 
         def explained(band: Band) -> Floats:
-            return np.concatenate([_with_data(block, np.square).T @ band.inverse[:, 0] for block in band.pairs])
+            squares = (block.squared() if isinstance(block, Sparse) else np.square(block) for block in band.pairs)
+            return np.concatenate([block.T @ band.inverse[:, 0] for block in squares])
 
         return self.weights - sum(self.each(explained), np.zeros(self.size))
 
@@ -157,7 +160,7 @@ class Reduced:
         from scipy.sparse import block_array, csr_array
 
         own, explained = (
-            block_array([[csr_array(block) for block in row] for row in blocks], format="csr")
+            block_array([[csr_array(as_scipy(block)) for block in row] for row in blocks], format="csr")
             for blocks in (self._own(sparse=True), self._explained())
         )
         return own - explained
@@ -187,7 +190,7 @@ class Reduced:
 
     def formed_entries(self) -> int:
         """An estimate of the entries of S, from a few of its rows."""
-        sparse = self._sparse
+        sparse = [block.scipy for block in self._sparse]
         estimate = 2 * self.size * (self.size - sum(block.shape[1] for block in sparse))
         for block in sparse:
             chosen = np.linspace(0, block.shape[1] - 1, min(32, block.shape[1])).astype(int)
@@ -220,7 +223,8 @@ class Reduced:
             return product(left.T, scale_rows(right, inverse))
 
         def products(band: Band) -> list[Matrix]:
-            return [block(band.pairs[i], band.pairs[j], band.inverse) for i, j in upper]
+            pairs = list(map(as_scipy, band.pairs))
+            return [block(pairs[i], pairs[j], band.inverse) for i, j in upper]
 
         # Adding sparse matrices copies them, so the bands here are few.
         totals: dict[tuple[int, int], Matrix] = {}
@@ -231,29 +235,23 @@ class Reduced:
 
 def product(left: Matrix, right: Matrix) -> Matrix:
     """`left @ right`. Unlike `@`, `np.dot` lets other threads run when the result is small."""
-    return np.dot(left, right) if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) else left @ right
+    if not isinstance(right, np.ndarray):
+        return as_scipy(left) @ right
+    return np.dot(left, right) if isinstance(left, np.ndarray) else left @ right
 
 
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
-    """`factors` is (rows, 1)."""
+    """`matrix` is NumPy's or SciPy's, and `factors` is (rows, 1)."""
     if isinstance(matrix, np.ndarray):
         return matrix * factors
-    return _with_data(matrix, lambda data: data * np.repeat(factors[:, 0], np.diff(matrix.indptr)))
+    scaled = copy(matrix)
+    scaled.data = matrix.data * np.repeat(factors[:, 0], np.diff(matrix.indptr))
+    return scaled
 
 
-def _with_data(matrix: Matrix, change: Callable[[Floats], Floats]) -> Matrix:
-    if isinstance(matrix, np.ndarray):
-        return change(matrix)
-    changed = copy(matrix)
-    changed.data = change(matrix.data)
-    return changed
+def _in_order(matrix: Matrix) -> Matrix:
+    return matrix.in_order() if isinstance(matrix, Sparse) else matrix
 
 
 def _rows(matrix: Matrix, cut: slice) -> Matrix:
-    """`matrix[cut]`, which SciPy would copy."""
-    if isinstance(matrix, np.ndarray):
-        return matrix[cut]
-    starts, band = matrix.indptr[cut.start : cut.stop + 1], type(matrix)((cut.stop - cut.start, matrix.shape[1]))
-    band.data, band.indices = (each[starts[0] : starts[-1]] for each in (matrix.data, matrix.indices))
-    band.indptr = starts - starts[0]
-    return band
+    return matrix.band(cut) if isinstance(matrix, Sparse) else matrix[cut]

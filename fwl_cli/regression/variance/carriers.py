@@ -50,7 +50,7 @@ def shares(variance: Variance, block: Block, levers: Floats, *, pooled: bool) ->
             if not pooled:
                 totals["heaviest"] = _Heaviest(each.max(axis=1), block.places[each.argmax(axis=1)])
         elif pooled and block.dummies(unit).size > POOLS:
-            totals[unit] = LevelSums(block.dummies(unit).codes & (POOLS - 1), POOLS, weighted)
+            totals[unit] = LevelSums(block.dummies(unit).stored & (POOLS - 1), POOLS, weighted)
         else:
             totals[unit] = block.dummies(unit).cross(weighted)
     return totals

@@ -126,7 +126,7 @@ class ClusterProducts:
             self.gram[:, i, i:] = totals.pop(("gram", i)).table
             self.gram[:, i + 1 :, i] = self.gram[:, i, i + 1 : self.width]
         self.sums = [totals["levels", i].table for i in range(len(groups))]  # (cells, columns + 1), the weights last
-        self.pairs = {pair: plan.matrix(totals.pop(pair)) for pair, plan in plans.items()}
+        self.pairs = {pair: plan.matrix(totals.pop(pair)).scipy for pair, plan in plans.items()}
 
     def runs(self) -> Iterator["Run"]:
         levels = self.system.size if self.system else 0
