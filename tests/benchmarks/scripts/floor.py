@@ -12,7 +12,7 @@ if __name__ == "__main__":
     if action == "copy":
         pl.read_parquet(path).write_parquet(*rest)
     else:
-        for library in ("numpy", "rich.table", "typer"):
+        for library in ("numpy", "rich.table", "click"):
             __import__(library)
         scan = {"parquet": pl.scan_parquet, "arrow": pl.scan_ipc, "jsonl": pl.scan_ndjson}.get(
             path.rpartition(".")[2], pl.scan_csv
