@@ -1,10 +1,10 @@
 """Named values to a record such as `Request`, whether they come from a command line or a check file."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from fwl_cli.records.request import Reading, Request
 
@@ -41,4 +41,5 @@ def build(record: type[Record], values: Mapping[str, Any]) -> Record:
     """The record, from those of `values` that are its fields."""
     if record is Request:
         values = {"file": "", **values, "reading": build(Reading, values)}
-    return record(**{name: values[name] for name in inspect.signature(record).parameters if name in values})
+    own = fields(cast(Any, record))
+    return record(**{each.name: values[each.name] for each in own if each.name in values})

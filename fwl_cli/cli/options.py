@@ -8,7 +8,7 @@ Only the form of a value is checked here. The pipeline judges its meaning, for c
 """
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -138,16 +138,17 @@ def command(function: Function, shared: Collection[str] = (), required: Collecti
         }
         function(**{name: build(records[name], given) if name in records else values[name] for name in signature})
 
-    params = sorted([*common[:first], *_own(function), *common[first:]], key=lambda each: each.section == PAPER)
+    own = _own((name, each.annotation, each.default) for name, each in signature.items())
+    params = sorted([*common[:first], *own, *common[first:]], key=lambda each: each.section == PAPER)
     return Command(function.__name__, callback=call, params=[*params], help=function.__doc__)
 
 
-def _own(function: Any) -> Iterator[Argument | Flagged]:
-    for name, each in inspect.signature(function).parameters.items():
-        if get_origin(each.annotation) is Annotated:
-            yield _parameter(name, each.annotation, get_args(each.annotation)[1], each.default)
-        elif is_dataclass(each.annotation) and each.annotation not in (Request, Reading):
-            yield from _own(each.annotation)
+def _own(parameters: Iterable[tuple[str, Any, Any]]) -> Iterator[Argument | Flagged]:
+    for name, annotation, default in parameters:
+        if get_origin(annotation) is Annotated:
+            yield _parameter(name, annotation, get_args(annotation)[1], default)
+        elif is_dataclass(annotation) and annotation not in (Request, Reading):
+            yield from _own((each.name, each.type, each.default) for each in fields(annotation))
 
 
 def _parameter(name: str, annotation: Any, option: Option, default: Any) -> Argument | Flagged:

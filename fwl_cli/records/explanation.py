@@ -1,12 +1,13 @@
 """What `fwl explain` answers, as frozen plain data. The fields' names are the JSON keys of docs/explain.md."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Result
 
 
-@dataclass(frozen=True)
+@frozen()
 class SeFactors:
     """classical_se = noise / (variation × √n)."""
 
@@ -16,7 +17,7 @@ class SeFactors:
     classical_se: float
 
 
-@dataclass(frozen=True)
+@frozen()
 class Bound:
     """The estimate under a confounder `multiple` times as strong as the benchmark. Empty where none can be."""
 
@@ -29,20 +30,20 @@ class Bound:
     ci_high: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class InfluentialRow:
     row: int  # among the input's data rows, from 1
     change: float | None  # the coefficient without it, less that with it; None where there is none without it
     id: str | None = None  # its cell in the column of --id
 
 
-@dataclass(frozen=True)
+@frozen()
 class InfluentialCluster:
     level: str
     change: float | None  # as for a row
 
 
-@dataclass(frozen=True)
+@frozen()
 class Removal:
     """Rows whose removal overturns a finding, and the refit without them."""
 
@@ -55,7 +56,7 @@ class Removal:
     ids: tuple[str | None, ...] | None = None  # with --id
 
 
-@dataclass(frozen=True)
+@frozen()
 class Flips:
     """A removal is None where the search, among sets of up to `limit` rows, found none."""
 
@@ -65,21 +66,21 @@ class Flips:
     significance: Removal | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class LevelShare:
     level: str
     share: float  # of the residualized treatment's variance
     sample_share: float  # of the rows, or of their weight
 
 
-@dataclass(frozen=True)
+@frozen()
 class Concentration:
     top_rows: int  # 1% of the rows, rounded up
     top_share: float
     levels: Mapping[str, tuple[LevelShare, ...]]  # by category, the largest shares first
 
 
-@dataclass(frozen=True)
+@frozen()
 class Explanation:
     """One treatment term of one fit. A part that is not defined is None, and `undefined` holds the reason."""
 
@@ -101,7 +102,7 @@ JOINER = " + "
 """Between the names of controls that share one shift."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Explained:
     result: Result
     explanations: tuple[Mapping[str, Explanation], ...]  # for each of the result's fits, by term

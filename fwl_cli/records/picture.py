@@ -1,11 +1,11 @@
 """What `fwl plot` draws, as frozen data in the units of its axes. Names are raw: each renderer escapes them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.result import Estimate, Fit, Result
 
 Floats = NDArray[np.float64]
@@ -14,14 +14,14 @@ SINCE = "periods since treatment"  # what runs across an event study
 Pair = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Axis:
     low: float
     high: float
     names: Mapping[float, str] | None = None  # by position, where the axis holds levels and not numbers
 
 
-@dataclass(frozen=True)
+@frozen()
 class Points:
     x: Floats
     y: Floats
@@ -29,18 +29,18 @@ class Points:
     sampled: int | None  # the size of the seeded sample, where these are not all the rows
 
 
-@dataclass(frozen=True)
+@frozen()
 class Density:
     weights: Floats  # (y, x) of equal cells that fill the axes from their low ends, as shares of the heaviest cell
 
 
-@dataclass(frozen=True)
+@frozen()
 class BinMeans:
     x: Floats
     y: Floats
 
 
-@dataclass(frozen=True)
+@frozen()
 class Slope:
     """A line across the x axis, and the lines of its interval's ends, each at the axis's ends and where they cross."""
 
@@ -51,7 +51,7 @@ class Slope:
     high: Floats
 
 
-@dataclass(frozen=True)
+@frozen()
 class Scatter:
     x: Axis
     y: Axis
@@ -62,7 +62,7 @@ class Scatter:
     jittered: bool
 
 
-@dataclass(frozen=True)
+@frozen()
 class Relation:
     """One outcome against one term. Each slope is that of least squares through all the rows of its scatter."""
 
@@ -73,13 +73,13 @@ class Relation:
     category: str | None  # where the raw x axis is labelled with its two levels
 
 
-@dataclass(frozen=True)
+@frozen()
 class Entry:
     position: float
     estimate: Estimate | None  # None: a reference level, which is zero by construction
 
 
-@dataclass(frozen=True)
+@frozen()
 class Chart:
     """Estimates with their intervals, for the levels of a treatment, for groups or for several terms."""
 
@@ -94,7 +94,7 @@ class Chart:
     cut: int  # intervals that run beyond `values`
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pooled:
     """A curve whose neighbouring specifications share columns."""
 
@@ -104,7 +104,7 @@ class Pooled:
     included: Floats  # (items, columns): the share of them that has the item
 
 
-@dataclass(frozen=True)
+@frozen()
 class Curve:
     """One term's estimates over the specifications. Each array has one figure for each of them, from left to right."""
 
@@ -135,7 +135,7 @@ class Curve:
                 yield name, mark, int(where.argmax())
 
 
-@dataclass(frozen=True)
+@frozen()
 class Wording:
     """The user's own words. None leaves the usual ones, and empty text leaves none."""
 
@@ -145,7 +145,7 @@ class Wording:
     footnote: bool = True
 
 
-@dataclass(frozen=True)
+@frozen()
 class Picture:
     result: Result
     relations: tuple[Relation, ...]

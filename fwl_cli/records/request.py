@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from functools import cached_property
 from itertools import combinations
 from typing import Any, Literal
 
 from fwl_cli.errors import InputError
+from fwl_cli.frozen import frozen
 
 INTERCEPT = "(Intercept)"
 
@@ -23,7 +24,7 @@ Progress = Callable[[str, int, int], None]
 """Told a stage's name, the batches done and the batches in all."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reading:
     """What the user says about the file. `None` leaves it to the file."""
 
@@ -37,7 +38,7 @@ class Reading:
     no_header: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Choices:
     """The options that name no column, and so pass from a request to its model as they are."""
 
@@ -64,7 +65,7 @@ class Choices:
         return {each.name: getattr(self, each.name) for each in fields(Choices)}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Request(Choices):
     """The options as typed. Column lists still hold their commas, globs and `...`."""
 
@@ -93,7 +94,7 @@ class Request(Choices):
     scheduler: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Item:
     """What one word of --steps or --optional adds to the model, by the terms' names."""
 
@@ -106,7 +107,7 @@ class Item:
         return self.name
 
 
-@dataclass(frozen=True)
+@frozen()
 class Model(Choices):
     """The options as resolved: every name is a column, spelt as the file spells it."""
 
@@ -185,7 +186,7 @@ class Model(Choices):
         )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Allowance:
     """Memory in bytes, and the threads that fit in it."""
 

@@ -1,13 +1,14 @@
 """What is answered."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, SeType, Value
 
 
-@dataclass(frozen=True)
+@frozen()
 class Estimate:
     """`t` and `p` are undefined where the fit is exact and the SE is zero.
 
@@ -29,14 +30,14 @@ class Estimate:
         return (self.coef, self.coef) if self.ci_low is None or self.ci_high is None else (self.ci_low, self.ci_high)
 
 
-@dataclass(frozen=True)
+@frozen()
 class FwlEstimate(Estimate):
     naive_se: float | None
     vif: float | None
     partial_r2: float | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class ArmEstimate(Estimate):
     """Lift is the effect over the reference arm's adjusted mean, and undefined unless that is clearly positive."""
 
@@ -47,7 +48,7 @@ class ArmEstimate(Estimate):
     variance_removed: float | None  # by the controls, as a share of the variance of the difference in means
 
 
-@dataclass(frozen=True)
+@frozen()
 class WaldTest:
     """That all of `terms` are zero, or that they hold, if they are restrictions.
 
@@ -66,7 +67,7 @@ class WaldTest:
     ci_high: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Bootstrap:
     """Without `p` there is no interval. With it, a `None` end is unbounded."""
 
@@ -76,7 +77,7 @@ class Bootstrap:
     draws: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Overidentification:
     """Sargan's test under the classical variance, and otherwise Hansen's J."""
 
@@ -85,14 +86,14 @@ class Overidentification:
     p: float | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class FirstStage:
     f: float | None
     anderson_rubin: tuple[tuple[float | None, float | None], ...] | None = None
     """The confidence set as one or two intervals, where a `None` end is unbounded."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class DroppedRows:
     filtered: int = 0
     missing: int = 0
@@ -103,7 +104,7 @@ class DroppedRows:
     unimputed: int = 0
 
 
-@dataclass(frozen=True)
+@frozen()
 class ColumnUse:
     """How a treatment, control or instrument, as the user named it, entered the model."""
 
@@ -112,14 +113,14 @@ class ColumnUse:
     reference: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Absorbed:
     levels: int
     parameters: int  # counted in K, beyond the constant
     nested: bool  # in a cluster, and so left out of the cluster correction
 
 
-@dataclass(frozen=True)
+@frozen()
 class Caution:
     """A warning. Its code is stable; its message is not."""
 
@@ -127,7 +128,7 @@ class Caution:
     message: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Thin:
     """Why a term has fewer degrees of freedom than the fit."""
 
@@ -137,13 +138,13 @@ class Thin:
     rests_on: str | None = None  # where G* is below 1.5: "state = Florida", or "row 17"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Arm:
     n: int
     mean: float
 
 
-@dataclass(frozen=True)
+@frozen()
 class Balance:
     """The chi-square test that the controls have the same means in every arm."""
 
@@ -152,7 +153,7 @@ class Balance:
     p: float
 
 
-@dataclass(frozen=True)
+@frozen()
 class Readout:
     """What an experiment tells beside its effects."""
 
@@ -165,7 +166,7 @@ class Readout:
     without_products: tuple[str, ...]  # the control columns that have one slope for all arms
 
 
-@dataclass(frozen=True)
+@frozen()
 class Imputation:
     """What a difference in differences rests on."""
 
@@ -176,7 +177,7 @@ class Imputation:
     vcov: Mapping[str, Mapping[str, float]]  # of the averages
 
 
-@dataclass(frozen=True)
+@frozen()
 class FirstStep:
     """How well the controls predict a column, out of fold."""
 
@@ -185,14 +186,14 @@ class FirstStep:
     trees: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class CrossFit:
     folds: int
     seed: int
     steps: Mapping[str, FirstStep]  # for the outcome, then each term
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fit:
     outcome: str
     group: Mapping[str, Value] | None
@@ -240,7 +241,7 @@ class Fit:
     transforms: Mapping[str, Mapping[str, float | tuple[float, ...]]] | None = None  # knots, cuts and limits, by call
 
 
-@dataclass(frozen=True)
+@frozen()
 class Failure:
     outcome: str
     group: Mapping[str, Value] | None
@@ -248,7 +249,7 @@ class Failure:
     specification: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Result:
     model: Model
     fits: Sequence[Fit]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import islice
 from sys import intern
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,6 @@ from fwl_cli.batch import Floats
 from fwl_cli.data.csv.delimited import TextPiece
 from fwl_cli.data.csv.rows import NUMBER, is_number, is_word
 from fwl_cli.data.files.sheet import Hints, Piece, Sheet
-from fwl_cli.frozen import frozen
 
 TOTAL = (
     "(?:grand |sub[- ]?|sous[- ])?total(?:s|e|es|i)?|total g[eé]n[eé]ral|total geral|totale (?:complessivo|generale)|"
@@ -36,8 +36,7 @@ _MOST_NUMERIC = 16
 _SAMPLE_ROWS = 40
 
 
-@frozen(slots=True)
-class Label:
+class Label(NamedTuple):
     row: int
     column: int
     text: str

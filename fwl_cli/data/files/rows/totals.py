@@ -5,6 +5,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,6 @@ from fwl_cli.data.files.rows.sums import is_far_larger, is_nearly_sum, match, mo
 from fwl_cli.data.files.sheet import Piece
 from fwl_cli.data.spec.sql.syntax import as_name
 from fwl_cli.errors import InputError
-from fwl_cli.frozen import frozen
 
 LEAST_ROWS = 10  # that a row without a label must sum
 _LAST_ROWS = 3
@@ -33,8 +33,7 @@ _COMPARED_CELLS = 20_000  # at a time
 _ASIDE = r"(?: ?\(.*\)|,? (?:of |for )?all\b.*)?"  # after a label that is still bare
 
 
-@frozen(slots=True)
-class Total:
+class Total(NamedTuple):
     piece: Piece
     row: int
     label: str
