@@ -1,7 +1,7 @@
 """`@frozen`: a frozen dataclass that is quick to define.
 
 `dataclass(frozen=True)` compiles six methods for each class, which for this package would add a third to a small fit.
-Here none is compiled.
+Here only `__init__` is, when it is first called.
 """
 
 from collections.abc import Callable
@@ -26,27 +26,30 @@ def frozen(*, eq: bool = True, kw_only: bool = False) -> Callable[[type[T]], typ
 
 
 def _initialiser(cls: Any) -> Callable[..., None]:
-    own = fields(cls)
-    defaults, ordered = {each.name: each.default for each in own}, [each.name for each in own if not each.kw_only]
-    factories = {each.name: each.default_factory for each in own if each.default_factory is not MISSING}
-    unset = [name for name, default in defaults.items() if default is MISSING]
-    check = getattr(cls, "__post_init__", None)
+    def compile_and_call(*values: Any, **named: Any) -> None:
+        cls.__init__ = _compiled(cls)
+        cls.__init__(*values, **named)
 
-    def initialise(self: Any, /, *values: Any, **named: Any) -> None:
-        state = self.__dict__
-        state.update(defaults)
-        state.update(zip(ordered, values, strict=False), **named)
-        if len(state) > len(defaults) or len(values) > len(ordered):
-            raise TypeError(f"{cls.__name__} takes only {', '.join(defaults)}")
-        for name in unset:
-            if state[name] is MISSING:
-                if name not in factories:
-                    raise TypeError(f"{cls.__name__} needs {name}")
-                state[name] = factories[name]()
-        if check:
-            check(self)
+    return compile_and_call
 
-    return initialise
+
+def _compiled(cls: Any) -> Any:
+    """An `__init__` that writes to `__dict__`, past the refusal of assignment."""
+    own, lines = {each.name: each for each in fields(cls)}, ["_state = _self.__dict__"]
+    ordered, named = ["_self"], list[str]()
+    for name, each in own.items():
+        parameter, value = name, name
+        if each.default_factory is not MISSING:
+            parameter, value = f"{name}=_MISSING", f"_own[{name!r}].default_factory() if {name} is _MISSING else {name}"
+        elif each.default is not MISSING:
+            parameter = f"{name}=_own[{name!r}].default"
+        (named if each.kw_only else ordered).append(parameter)
+        lines.append(f"_state[{name!r}] = {value}")
+    lines += ["_self.__post_init__()"] * hasattr(cls, "__post_init__")
+    signature = ", ".join([*ordered, "*", *named] if named else ordered)
+    scope: dict[str, Any] = {"_own": own, "_MISSING": MISSING}
+    exec(f"def __init__({signature}): {'; '.join(lines)}", scope)
+    return scope["__init__"]
 
 
 def _refuse(record: Any, name: str, value: Any = None) -> NoReturn:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fwl_cli.batch import Ints, Mask
 
 CLOSE = 8  # integers are close where their span is at most this many times their number
+PROBE = 512
 
 
 def _offsets(keys: NDArray[Any]) -> tuple[int, int, Ints] | None:
@@ -53,14 +54,30 @@ def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
         places = np.empty(span, np.intp)
         places[found] = np.arange(len(found))
         return found + low, places.take(offsets, mode="clip")
-    # Sorting keys that carry their row in the low bits is several times quicker than an argsort.
-    bits = len(keys).bit_length()
-    packed = (offsets << bits) | np.arange(len(keys))
-    packed.sort()
-    ordered = packed >> bits
+    ordered, order = in_order(offsets, span)
     firsts, places = _firsts(ordered), np.empty(len(keys), np.intp)
-    places[packed & (2**bits - 1)] = np.cumsum(firsts) - 1
+    places[order] = np.cumsum(firsts) - 1
     return ordered[firsts] + low, places
+
+
+def in_order(keys: Ints, span: int) -> tuple[Ints, Ints]:
+    """64-bit keys from 0 up to `span`, sorted, and the place that each had."""
+    bits = len(keys).bit_length()
+    if span << bits > 2**63:
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    # Sorting keys that carry their place in the low bits is several times quicker than an argsort.
+    packed = keys << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, np.bitwise_and(packed, 2**bits - 1, out=packed)
+
+
+def run_starts(keys: NDArray[Any], least: int) -> Ints | None:
+    """Where each run of equal keys starts, if the first runs are `least` long on average."""
+    if len(keys) < 8 * PROBE or np.count_nonzero(keys[1:PROBE] != keys[: PROBE - 1]) * least > PROBE:
+        return None
+    return np.flatnonzero(_firsts(keys))
 
 
 def tally(keys: Ints, counts: Ints | None = None) -> tuple[Ints, Ints]:

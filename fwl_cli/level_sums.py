@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fwl_cli.batch import Floats, Ints
+from fwl_cli.keys import run_starts
 from fwl_cli.sparse import add_by_level
 
 SPARSE_WIDTH = 16  # from this many values a row, they are quicker to sum side by side than a column at a time
-LONG_RUN, PROBE = 24, 512  # rows of one level that are worth summing first, and the rows that are looked at for them
+LONG_RUN = 24  # rows of one level that are worth summing first
 
 
 class LevelSums:
@@ -30,7 +31,7 @@ class LevelSums:
         self._held = min(stop - low, len(codes))
         if 4 * (stop - low) <= len(codes) or stop - low <= min(len(codes), size // 2):
             sums = np.zeros((stop - low, self.width), order=self._order)
-            add_by_level(sums, codes - low if low else codes, values)
+            add_by_level(sums, [(codes - low if low else codes, values)])
             self._pieces: list[tuple[Ints | slice, Floats]] = [(slice(low, stop), sums)]
         else:
             self._pieces = [(codes, values.copy("K"))]
@@ -50,11 +51,14 @@ class LevelSums:
 
     def settle(self) -> None:
         """Add the pieces to the table."""
+        scattered = []
         for levels, values in self._pieces:
             if isinstance(levels, slice):
                 self._up_to(levels.stop)[levels] += values
             else:
-                add_by_level(self._up_to(self.size), levels, values)
+                scattered.append((levels, values))
+        if scattered:
+            add_by_level(self._up_to(self.size), scattered)
         self._pieces = []
 
     def _up_to(self, stop: int) -> Floats:
@@ -75,9 +79,8 @@ def span_of(codes: Ints, size: int) -> tuple[int, int]:
 
 def _by_runs(codes: Ints, values: Floats) -> tuple[Ints, Floats]:
     """In a long run of one level, each addition to the table would wait for the one before."""
-    if len(codes) < 8 * PROBE or np.count_nonzero(codes[1:PROBE] != codes[: PROBE - 1]) * LONG_RUN > PROBE:
+    if (starts := run_starts(codes, LONG_RUN)) is None:
         return codes, values
-    starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
     return codes[starts], np.add.reduceat(values, starts, axis=1, dtype=float)
 
 

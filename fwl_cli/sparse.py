@@ -16,11 +16,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.frozen import frozen
 
 RUN = 2**17  # entries that one call takes, so that their ones stay in the cache
+SHORT_ROW = 8  # entries, below which the end of a row is mispredicted so often that each entry should name its row
+LONG_ROW = 12  # entries for each dense column, from which it is quicker to multiply by those columns in turn
 
 
 def _load_loops() -> Any:
@@ -38,12 +41,12 @@ _loops = _load_loops()
 
 
 @cache
-def _many_ones(bits: int) -> Floats:
-    return np.ones(1 << bits)
+def _many_ones(bits: int, dtype: Any) -> NDArray[Any]:
+    return np.ones(1 << bits, dtype)
 
 
-def _ones(count: int) -> Floats:
-    return _many_ones(count.bit_length())[:count]
+def _ones(count: int, dtype: Any = np.float64) -> NDArray[Any]:
+    return _many_ones(count.bit_length(), dtype)[:count]
 
 
 def check_codes(codes: Ints, size: int) -> None:
@@ -52,14 +55,29 @@ def check_codes(codes: Ints, size: int) -> None:
         raise IndexError(f"a code is outside the {size} levels")
 
 
-def add_by_level(table: Floats, codes: Ints, values: Floats) -> None:
-    """Add `values` (r, rows) to the rows `codes` of `table` (levels, r), which may lie by rows or by columns."""
+def add_at(table: NDArray[Any], codes: Ints, values: NDArray[Any] | None = None) -> None:
+    """As `np.add.at` with `values`, or 1, but three times as fast."""
     check_codes(codes, len(table))
+    for start in range(0, len(codes), RUN):
+        own = codes[start : start + RUN]
+        _add(table, own, _ones(len(own), table.dtype.type) if values is None else values[start : start + RUN])
+
+
+def _add(table: NDArray[Any], codes: Ints, values: NDArray[Any]) -> None:
+    ends = np.array([0, len(codes)], codes.dtype)
+    _loops.csc_matvec(len(table), 1, ends, codes, values, _ones(1, table.dtype.type), table)
+
+
+def add_by_level(table: Floats, pieces: Sequence[tuple[Ints, Floats]]) -> None:
+    """Add each piece's values (r, rows) to the rows of `table` (levels, r) that its codes name."""
+    for codes, _ in pieces:
+        check_codes(codes, len(table))
     if table.strides[0] == table.itemsize:
-        ends, one = np.array([0, len(codes)], codes.dtype), _ones(1)
-        for column, row in zip(table.T, values, strict=True):
-            _loops.csc_matvec(len(table), 1, ends, codes, row, one, column)
-    else:
+        for place, column in enumerate(table.T):  # One column of a large table stays in the cache.
+            for codes, values in pieces:
+                _add(column, codes, values[place])
+        return
+    for codes, values in pieces:
         steps = np.arange(len(codes) + 1, dtype=codes.dtype)
         _loops.csc_matvecs(len(table), len(codes), len(values), steps, codes, _ones(len(codes)), values.T, table)
 
@@ -137,20 +155,22 @@ class Sparse:
     def entries(self) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Runs of rows, columns and values."""
         for at, run in self._runs:
-            rows = run.rows
-            if rows is None:
-                rows = np.repeat(np.arange(at.start, at.stop, dtype=run.columns.dtype), np.diff(run.row_starts))
-            yield rows, run.columns, run._values
+            yield run._row_numbers(at.start) if run.rows is None else run.rows, run.columns, run._values
+
+    def _row_numbers(self, first: int) -> Ints:
+        return np.repeat(np.arange(first, first + self.shape[0], dtype=self.columns.dtype), np.diff(self.row_starts))
 
     def product(self, dense: Floats, *, transposed: bool) -> Floats:
         """With `dense` (columns,) or (columns, k); or if `transposed`, with (rows,) or (rows, k)."""
         height, width = self.shape[::-1] if transposed else self.shape
         if len(dense) != width:
             raise ValueError(f"a product of {width} columns with {len(dense)} rows")
-        dense, result = np.ascontiguousarray(dense, float), np.zeros((height, *dense.shape[1:]))
         k = dense.size // max(width, 1)
+        if self.rows is None and 1 < k <= min(4, self.size // (LONG_ROW * self.shape[0])):
+            return np.column_stack([self.product(column, transposed=transposed) for column in dense.T])
+        dense, result = np.ascontiguousarray(dense, float), np.zeros((height, *dense.shape[1:]))
         many = () if k == 1 else (k,)  # The loops for one column keep their sums in registers.
-        for at, run in self._runs:
+        for at, run in self._quickest_runs:
             if run.rows is not None:
                 places = (run.columns, run.rows) if transposed else (run.rows, run.columns)
                 loop = _loops.coo_matmat_dense if many else _loops.coo_matvec
@@ -166,6 +186,15 @@ class Sparse:
     @property
     def _values(self) -> Floats:
         return _ones(self.size) if self.values is None else self.values
+
+    @cached_property
+    def _quickest_runs(self) -> Sequence[tuple[slice, "Sparse"]]:
+        return [
+            (at, replace(run, rows=run._row_numbers(at.start), starts=None))
+            if run.rows is None and run.size < SHORT_ROW * run.shape[0]
+            else (at, run)
+            for at, run in self._runs
+        ]
 
     @cached_property
     def _runs(self) -> Sequence[tuple[slice, "Sparse"]]:

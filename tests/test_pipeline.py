@@ -110,7 +110,7 @@ def test_a_model_beyond_the_memory_cap_is_refused_with_its_need():
 def reads_of(monkeypatch):
     """The columns of each part that is read."""
     reads, real = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda self, part: reads.append(set(self.schema)) or real(self, part))
+    monkeypatch.setattr(Reader, "read", lambda self, *asked: reads.append(set(self.schema)) or real(self, *asked))
     return reads
 
 
@@ -147,7 +147,7 @@ def test_a_fault_in_one_model_leaves_the_others():
 def test_the_first_fit_carries_the_read(monkeypatch):
     now, real = [0.0], Reader.read
     monkeypatch.setattr(pipeline, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(Reader, "read", lambda self, part: now.insert(0, now[0] + 1) or real(self, part))
+    monkeypatch.setattr(Reader, "read", lambda self, *asked: now.insert(0, now[0] + 1) or real(self, *asked))
     assert [found.timings["read"] for found in run(draw(), batch=200, y="y y2 y3", by="g").fits] == [3] + [0] * 8
 
 

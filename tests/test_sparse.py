@@ -9,9 +9,10 @@ from fwl_cli.level_sums import LevelSums
 
 @pytest.mark.parametrize("in_order", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("tail", [(), (1,), (5,)])
+@pytest.mark.parametrize("tail", [(), (1,), (2,), (5,)])
 def test_products_equal_those_of_the_dense_matrix(in_order, weighted, tail, monkeypatch):
     monkeypatch.setattr(sparse, "RUN", 64)
+    monkeypatch.setattr(sparse, "LONG_ROW", 10)
     rng = np.random.default_rng(0)
     # One row is longer than a run, the last rows are empty, and places repeat.
     rows, columns = (rng.random(900) ** 4 * 37).astype(np.int32), rng.integers(0, 23, 900, np.int32)
@@ -47,4 +48,4 @@ def test_sums_by_level_equal_a_count_with_weights(size, run, width, order):
 @pytest.mark.parametrize("code", [-1, 4])
 def test_a_code_outside_the_table_never_reaches_the_loop(code):
     with pytest.raises(IndexError):
-        sparse.add_by_level(np.zeros((4, 2)), np.array([0, code], np.int32), np.ones((2, 2)))
+        sparse.add_by_level(np.zeros((4, 2)), [(np.array([0, code], np.int32), np.ones((2, 2)))])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class WithDummies:
 
     def __init__(self, frame: Frame, sums: Sums, factors: Sequence[Term] = ()) -> None:
         self.frame, self.sums, self.factors = frame, sums, factors
-        ends = np.cumsum([len(sums.gram), *(frame.sizes[factor] for factor in factors)]).tolist()
+        ends = list(accumulate((frame.sizes[factor] for factor in factors), initial=len(sums.gram)))
         self.places = dict(zip(factors, map(slice, ends, ends[1:]), strict=True))
 
     @cached_property
@@ -62,7 +63,7 @@ def full_regression(space: Space, roles: Roles, shown: int, dummies: Sequence[in
         return root[:, stands]
 
     columns = [*exogenous, *roles.treatments]
-    y, x, normal = each[list(roles.outcomes)], each[columns], gram[np.ix_(columns, columns)]
+    y, x, normal = each[list(roles.outcomes)], each[columns], gram.take(columns, 0).take(columns, 1)
     fitted, first = x, len(exogenous)
     if roles.instruments:
         instruments = [*exogenous, *roles.instruments]

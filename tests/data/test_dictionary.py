@@ -62,7 +62,7 @@ def test_codes_are_places_among_the_sorted_values(kind, batch):
 def test_other_machines_give_the_same_dictionary(kind, monkeypatch):
     def dictionary_of(column):
         parts = Stream([column.head(4), column.slice(4)], Threads(1))
-        dataset, _ = read_dataset(parts, inspect, (), Allowance(2**30, 2**30, 1))
+        dataset, _ = read_dataset(parts, inspect, (), {}, Allowance(2**30, 2**30, 1))
         return dataset.dictionaries["a"].series.to_list(), dataset.dictionaries["a"].counts.tolist()
 
     def inspect(part):
@@ -80,14 +80,15 @@ def test_a_declared_order_stays_and_numbers_in_text_sort_as_numbers():
     assert encode(pl.Series(["10", "09", "100"]), 2)[0].series.to_list() == ["09", "10", "100"]
 
 
-@pytest.mark.parametrize("batch", [50, 5000])
+@pytest.mark.parametrize(("batch", "run"), [(50, 1), (5000, 1), (4500, 5)])
 @pytest.mark.parametrize("weak", [False, True])
-def test_many_ids_keep_the_order_in_which_they_occur_even_if_hashes_collide(batch, weak, monkeypatch):
+def test_many_ids_keep_the_order_in_which_they_occur_even_if_hashes_collide(batch, run, weak, monkeypatch):
     monkeypatch.setattr(dictionary, "ALWAYS_SORTED", 10)
+    monkeypatch.setattr(dictionary, "FEW_VALUES", 10)
     if weak:
         real = pl.Series.hash
         monkeypatch.setattr(pl.Series, "hash", lambda self, seed: real(self, seed) % 2 ** min(4 * seed + 4, 60))
-    cells = COLUMNS["text"].drop_nulls().to_list()
+    cells = np.repeat(COLUMNS["text"].drop_nulls().to_list(), run).tolist()
     found, codes = encode(pl.Series(cells), batch, ordered=False)
     assert found.series.to_list() == list(dict.fromkeys(cells))
     assert [found[code] for code in codes] == cells

@@ -72,7 +72,7 @@ class TextPiece:
     def load(self, positions: Sequence[int], hints: Hints) -> list[pl.Series]:
         data = self._bytes()
         with self.file.reading():
-            frame = self._parse_whole(data, hints) if len(positions) == self.width else None
+            frame = self._parse_unquoted(data, positions, hints)
             if frame is None:
                 frame = self._parse_checked(data, positions, hints)
         if self.line_break != "\n":
@@ -101,20 +101,23 @@ class TextPiece:
             lines_before, fault = damage.args
             raise InputError(f"Line {self._line(lines_before)} of {self.file.name} {fault}") from None
 
-    def _parse_whole(self, data: bytes, hints: Hints) -> pl.DataFrame | None:
-        """Skips the check of structure: read whole, a long row fails and a short or empty one leaves nulls."""
-        if hints.floats and b'"' not in data and not data.endswith(b"\r\r\n"):
-            last, first = self.width - 1, min(hints.floats)
-            with suppress(pl.exceptions.PolarsError):
-                frame = self._parse(data, range(self.width), hints)
-                may_be_empty = frame.to_series(first).has_nulls() and (
-                    frame.select(pl.all_horizontal(pl.nth(sorted(hints.floats)).is_null()).any()).item()
-                )
-                may_be_short = frame.to_series(last).has_nulls()
-                if may_be_empty or (may_be_short and not is_rectangular(data, self.separator, *frame.shape)):
-                    records = self._records(data)
-                    return _filled(frame, records) if records.data is data else None
+    def _parse_unquoted(self, data: bytes, positions: Sequence[int], hints: Hints) -> pl.DataFrame | None:
+        """Mostly skips the check of structure: a short or empty row leaves nulls, and a long one fails a whole read."""
+        if not hints.floats or self.spare or b'"' in data or data.endswith(b"\r\r\n"):
+            return None
+        read, floats = sorted({*positions, self.width - 1}), list(map(str, hints.floats))
+        with suppress(pl.exceptions.PolarsError):
+            frame = self._parse(data, read, hints)
+            may_be_empty = all(frame.get_column(name).has_nulls() for name in floats) and (
+                frame.select(pl.all_horizontal(pl.col(floats).is_null()).any()).item()
+            )
+            # The count of separators rules out either fault, but not both: they could cancel.
+            doubts = frame.get_column(str(read[-1])).has_nulls() + (len(read) < self.width)
+            is_even = not doubts or (doubts == 1 and is_rectangular(data, self.separator, frame.height, self.width))
+            if is_even and not may_be_empty:
                 return frame
+            records = self._records(data)
+            return _filled(frame, records) if records.data is data else None
         return None
 
     def _parse_checked(self, data: bytes, positions: Sequence[int], hints: Hints) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """Make any text file into UTF-8 whose lines end in LF or CRLF."""
 
 import codecs
-import mmap
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -72,18 +71,13 @@ def _foreign_lines(file: Stored, head: bytes) -> tuple[bytes, bool]:
 
 
 def _scan(file: Stored, start: int) -> tuple[bool, bool]:
-    """Whether a window is ASCII, and whether it has a #.
-
-    Mapped, since a copy costs more than the tests; by window, since mapped pages count as memory.
-    """
-    size, is_ascii, has_hash = min(_WINDOW, file.size - start), True, False
-    with (
-        file.path.open("rb") as stream,
-        mmap.mmap(stream.fileno(), size, offset=start, access=mmap.ACCESS_READ) as view,
-    ):
-        for at in range(0, size, _CACHED):
-            is_ascii &= bool(np.frombuffer(view, np.uint8)[at : at + _CACHED].max() < 0x80)
-            has_hash = has_hash or view.find(b"#", at, at + _CACHED) >= 0
+    """Whether a window is ASCII, and whether it has a #."""
+    block, is_ascii, has_hash = bytearray(_CACHED), True, False
+    with file.path.open("rb", buffering=0) as stream:
+        stream.seek(start)
+        while stream.tell() < start + _WINDOW and (size := stream.readinto(block)):
+            is_ascii &= bool(np.frombuffer(block, np.uint8, size).max() < 0x80)
+            has_hash = has_hash or block.find(b"#", 0, size) >= 0
     return is_ascii, has_hash
 
 

@@ -92,7 +92,7 @@ def _measure(data: bytes, separator: str) -> tuple[NDArray[np.intp], NDArray[np.
 
 
 def is_rectangular(data: bytes, separator: str, rows: int, width: int) -> bool:
-    """For text without quotes in which no row is too long: whether none is too short either."""
+    """For text without quotes in which no row is too long, or none too short: whether all have the width."""
     array = np.frombuffer(data, np.uint8)
     found = sum(np.count_nonzero(array[at : at + _BLOCK] == ord(separator)) for at in range(0, len(array), _BLOCK))
     return bool(found == rows * (width - 1))

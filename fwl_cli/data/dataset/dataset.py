@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fwl_cli.batch import Batch, Ints
-from fwl_cli.data.dataset.dictionary import Dictionary, Encoder
+from fwl_cli.data.dataset.dictionary import Dictionary, Encoder, Tidy
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Term
@@ -143,9 +143,12 @@ Inspect = Callable[[Any], tuple[Columns, Mapping[str, Summary], T]]
 
 
 def read_dataset(
-    parts: Stream, inspect: Inspect[T], ordered: Collection[str], memory: Allowance
+    parts: Stream, inspect: Inspect[T], ordered: Collection[str], tidy: Mapping[str, Tidy], memory: Allowance
 ) -> tuple[Dataset, list[T]]:
-    """Read every part, and hold the rows while they fit. The levels of `ordered` columns are sorted however many."""
+    """Read every part, and hold the rows while they fit.
+
+    The levels of `ordered` columns are sorted however many. `tidy` is for columns whose text may come uncleaned.
+    """
     sizes: list[int] = []
     findings: list[T] = []
     summaries: dict[str, Summary] = {}
@@ -171,7 +174,7 @@ def read_dataset(
             batches.append(batch)
     dictionaries = {}
     for name in list(encoders):
-        dictionaries[name], ranks = encoders.pop(name).finish(ordered=name in ordered)
+        dictionaries[name], ranks = encoders.pop(name).finish(ordered=name in ordered, tidy=tidy.get(name))
         if ranks is not None and batches:
             list(parts.workers.map(partial(_renumber, ranks), [batch.codes[(name,)] for batch in batches]))
     return Dataset(parts, sizes, summaries, dictionaries, batches), findings

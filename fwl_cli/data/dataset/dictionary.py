@@ -4,6 +4,7 @@ Values are numbered as they first occur in the file, and then sorted where that 
 on threads, batch sizes or a hash.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +15,16 @@ from fwl_cli.batch import MISSING, Ints
 from fwl_cli.data.dataset.key_table import KeyTable, grown
 from fwl_cli.data.dataset.periods import spacing
 from fwl_cli.frozen import frozen
+from fwl_cli.keys import run_starts
 from fwl_cli.records.request import Value
+from fwl_cli.sparse import add_at
 
 ALWAYS_SORTED = 2**14  # levels of text
+FEW_VALUES = 2**16  # that are quick to copy
+SHORTEST_RUN = 3  # rows of one value, from which only the first is looked up
+
+Tidy = Callable[[pl.Series], pl.Series]
+"""Gives each distinct value the spelling that counts, or null."""
 
 
 def as_factor(column: pl.Series) -> pl.Series:
@@ -50,21 +58,26 @@ class Encoder:
         return self._table.size
 
     def add(self, column: pl.Series, repeats: Ints | None = None) -> Ints:
-        """The codes of a batch. With `repeats`, each entry stands for that many rows, and none is null."""
-        present = column.drop_nulls()
+        """The codes of a batch. With `repeats`, each entry stands for that many rows."""
+        present = column.drop_nulls() if column.has_nulls() else column
         while (codes := self._add(present)) is None:
             self._rehash()
         self._counts = grown(self._counts, len(self))
-        np.add.at(self._counts, codes, 1 if repeats is None else repeats)
+        add_at(self._counts, codes, None if repeats is None else repeats[column.is_not_null().to_numpy()])
         return _with_missing(codes, column)
 
     def find(self, column: pl.Series) -> Ints:
         """The codes of values that were all added."""
         return _with_missing(self._table.find(self._keys(column.drop_nulls())), column)
 
-    def finish(self, *, ordered: bool) -> tuple["Dictionary", Ints | None]:
+    def finish(self, *, ordered: bool, tidy: Tidy | None = None) -> tuple["Dictionary", Ints | None]:
         """The dictionary, and its code for each code given so far, unless they are the same."""
         values, counts = pl.concat(self._runs, rechunk=True), self._counts[: len(self)]
+        if tidy and not (tidied := tidy(values)).equals(values):
+            encoder = Encoder(values.dtype)
+            codes = np.append(encoder.add(tidied, counts), np.int32(MISSING))
+            dictionary, places = encoder.finish(ordered=ordered)
+            return dictionary, codes if places is None else places[codes]
         if (values.dtype != pl.String and values.is_sorted()) or (
             values.dtype == pl.String and len(values) > ALWAYS_SORTED and not ordered
         ):
@@ -77,23 +90,31 @@ class Encoder:
     def _add(self, column: pl.Series) -> Ints | None:
         """None where two values share a hash."""
         keys = self._keys(column)
+        if (starts := run_starts(keys, SHORTEST_RUN)) is not None:
+            keys = keys[starts]
         codes = self._table.find(keys)
         if len(unknown := np.flatnonzero(codes == MISSING)):
             new = keys if len(unknown) == len(keys) else keys[unknown]
             firsts = pl.Series(new).arg_unique().to_numpy()
             self._table.add(new[firsts])
             codes[unknown] = self._table.find(new)
-            self._runs.append(column[unknown[firsts]])
-            # Polars gathers ten times as fast from one run. The bound keeps the copying in step with the rows.
-            while (
-                self._hashed
-                and self._runs[1:]
-                and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), 16 * len(column))
-            ):
+            self._runs.append(column[unknown[firsts] if starts is None else starts[unknown[firsts]]])
+            while self._hashed and self._runs[1:] and len(self._runs[-2]) <= max(4 * len(self._runs[-1]), FEW_VALUES):
                 self._runs[-2:] = [pl.concat(self._runs[-2:], rechunk=True)]
-        if self._hashed and not pl.concat(self._runs, rechunk=False)[codes.view(np.uint32)].equals(column):
-            return None
-        return codes
+        if starts is not None:
+            codes = np.repeat(codes, np.diff(starts, append=len(column)))
+        return codes if not self._hashed or self._stand_for(codes.view(np.uint32), column) else None
+
+    def _stand_for(self, codes: Ints, column: pl.Series) -> bool:
+        """Run by run, since Polars gathers ten times as fast from one, and joining them all would copy them."""
+        for run in self._runs[:-1]:
+            later = np.flatnonzero(codes >= len(run))
+            if len(later) < len(codes):
+                same = (run[np.minimum(codes, len(run) - 1)] == column).sum()
+                if same != len(codes) - len(later):  # A later run's value is never this one's.
+                    return False
+            codes, column = codes[later] - len(run), column[later]
+        return self._runs[-1][codes].equals(column)
 
     def _rehash(self) -> None:
         """Forget the values that the failed batch brought, which have no count yet, and take another hash."""

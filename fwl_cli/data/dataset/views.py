@@ -17,6 +17,7 @@ from fwl_cli.data.spec.derived import DerivedReader, derived_reader, stored_read
 from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.data.spec.sql.whole import Shift
+from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.reader import Reader
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
@@ -85,11 +86,10 @@ def read_views(
     while True:
         views = [View(reader) for reader in readers]
         prepared = prepare(readers, parts, table.estimated_rows, memory)
-        inspect, left = (
-            partial(_inspect, views, prepared.stored),
-            replace(memory, free=memory.free - prepared.kept_bytes),
-        )
-        dataset, found = read_dataset(prepared.parts, inspect, union(view.ordered for view in views), left)
+        raw, left = _only_coded(views), replace(memory, free=memory.free - prepared.kept_bytes)
+        tidy = {key: raw[name].tidy for view in views for name, key in view.factors.items() if name in raw}
+        inspect, ordered = partial(_inspect, views, prepared.stored, frozenset(raw)), union(v.ordered for v in views)
+        dataset, found = read_dataset(prepared.parts, inspect, ordered, tidy, left)
         readers = [view.reader.settle([part[i][0] for part in found]) for i, view in enumerate(views)]
         if all(reader is view.reader for reader, view in zip(readers, views, strict=True)):
             break
@@ -100,15 +100,22 @@ def read_views(
     return replace(dataset, shifted_bytes=prepared.kept_bytes), views
 
 
+def _only_coded(views: Sequence[View]) -> dict[str, Column]:
+    """The text of which no model needs more than the levels. It is enough to clean its distinct values."""
+    coded, examined = union(view.factors for view in views), union(view.reader.examined for view in views)
+    texts = {column.use.name: column for column in views[0].reader.stored.columns if column.is_text}
+    return {name: texts[name] for name in coded if name in texts and name not in examined}
+
+
 def _evidence(reader: Reader, part: Any) -> Any:
     return reader.read(part)[1]
 
 
 def _inspect(
-    views: Sequence[View], held: dict[int, Stored], part: Any
+    views: Sequence[View], held: dict[int, Stored], raw: Collection[str], part: Any
 ) -> tuple[Columns, Mapping[str, Summary], list[tuple[Any, list[Fault]]]]:
     """With each view's evidence on the types, and its faults."""
-    stored = held.pop(id(part), None) or views[0].reader.stored.read(part)
+    stored = held.pop(id(part), None) or views[0].reader.stored.read(part, raw)
     numbers, summaries, found = {}, {}, []
     factors: dict[str, pl.Series] = {}
     for view in views:

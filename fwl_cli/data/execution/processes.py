@@ -1,5 +1,7 @@
 """Share many small tasks among processes. Threads would not help: such tasks are mostly Python."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import signal
@@ -17,9 +19,11 @@ def in_processes(function: Callable[[Any], T], items: Iterable[Any], count: int)
 
     The others start afresh, since a fork would lack Polars' threads and wait for them.
     """
-    pool = ProcessPoolExecutor(count - 1, multiprocessing.get_context("spawn"), _follow_parent)
+    pool = ProcessPoolExecutor(count - 1, multiprocessing.get_context("spawn"), _follow_parent, gc.get_threshold())
     waiting: deque[Future[T]] = deque()
     try:
+        for _ in range(count - 1):
+            pool.submit(bool, function)  # They start, and import what it needs, while the first items are made.
         for item in items:
             if sum(not future.done() for future in waiting) < 2 * (count - 1):
                 waiting.append(pool.submit(function, item))
@@ -35,12 +39,14 @@ def in_processes(function: Callable[[Any], T], items: Iterable[Any], count: int)
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does."""
+def _follow_parent(*thresholds: int) -> None:
+    """Collect garbage as seldom as the parent does, leave Ctrl-C to it, and end when it does."""
 
     def leave_with(parent: Any) -> None:
         parent.join()
         os._exit(0)
 
+    gc.set_threshold(*thresholds)
+    atexit.register(os._exit, 0)  # Taking the interpreter apart is slow with Polars loaded.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=leave_with, args=(multiprocessing.parent_process(),), daemon=True).start()

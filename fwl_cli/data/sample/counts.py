@@ -14,6 +14,7 @@ from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import distinct, tally
 from fwl_cli.records.request import Term, term_name
+from fwl_cli.sparse import add_at
 
 
 @frozen()
@@ -110,7 +111,7 @@ class LevelCounter:
 
     def add(self, keys: Ints, counts: Ints | None) -> None:
         if self.table is not None:
-            np.add.at(self.table, keys, 1 if counts is None else counts)
+            add_at(self.table, keys, counts)
             return
         self.pieces.append((keys, counts))
         if sum(len(piece[0]) for piece in self.pieces) > 3 * len(self.pieces[0][0]) + 2**20:
@@ -209,5 +210,6 @@ def _count(
     chosen = slice(None) if counts.rows == len(batch) else mask
     keys = {factor: of(batch) for factor, of in factors.items()}
     kept = [piece(factor, keys[factor][chosen], None if repeats is None else repeats[chosen]) for factor in factors]
-    lost = {factor: keys[factor][incomplete] for factor in watched}
+    gone = np.flatnonzero(incomplete)
+    lost = {factor: keys[factor][gone] for factor in watched}
     return counts, kept, [piece(factor, found[found != MISSING], None) for factor, found in lost.items()]

@@ -67,8 +67,9 @@ class Groups:
         rows, filled = np.empty(ends[-1], np.int64), ends - sizes
         numbers = {name: np.empty(len(rows)) for name in view.numbers}
         codes = {(name,): np.empty(len(rows), np.int32) for name in view.factors}
-        for batch, counts in self.pool.stream.map(partial(_pick, self.coder, wanted), "grouping"):
-            places = np.repeat(filled - (np.cumsum(counts) - counts), counts) + np.arange(len(batch))
+        for batch, order, counts in self.pool.stream.map(partial(_pick, self.coder, wanted), "grouping"):
+            places = np.empty(len(batch), np.intp)
+            places[order] = np.repeat(filled - (np.cumsum(counts) - counts), counts) + np.arange(len(batch))
             filled += counts
             rows[places] = batch.rows
             for name, values in numbers.items():
@@ -86,11 +87,11 @@ def _only(coder: Coder, group: int, batch: Batch) -> Batch:
     return batch.only(coder(batch) == group)
 
 
-def _pick(coder: Coder, wanted: range, batch: Batch) -> tuple[Batch, Ints]:
-    """The rows of the wanted groups, group by group, and how many each has."""
+def _pick(coder: Coder, wanted: range, batch: Batch) -> tuple[Batch, Ints, Ints]:
+    """The rows of the wanted groups, the order that puts them group by group, and how many each group has."""
     codes = coder(batch)
-    inside = np.flatnonzero((codes >= wanted.start) & (codes < wanted.stop))
+    inside = (codes >= wanted.start) & (codes < wanted.stop)
     codes = codes[inside] - wanted.start
     # NumPy sorts 16-bit keys by radix.
-    order = inside[np.argsort(codes.astype(np.uint16) if len(wanted) <= 2**16 else codes, kind="stable")]
-    return batch.take(order).compact(), np.bincount(codes, minlength=len(wanted))
+    order = np.argsort(codes.astype(np.uint16) if len(wanted) <= 2**16 else codes, kind="stable")
+    return batch.only(inside).compact(), order, np.bincount(codes, minlength=len(wanted))

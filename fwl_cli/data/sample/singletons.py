@@ -14,6 +14,7 @@ from fwl_cli.batch import MISSING, Batch, Ints
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.keys import distinct, present
 from fwl_cli.records.request import Term
+from fwl_cli.sparse import add_at
 
 
 def peel_singletons(stream: Stream, absorbed: Sequence[Term], counts: Mapping[Term, Ints]) -> int:
@@ -21,8 +22,8 @@ def peel_singletons(stream: Stream, absorbed: Sequence[Term], counts: Mapping[Te
     sums = {(f, g): np.zeros(len(counts[f]), np.int32) for f in absorbed for g in counts if g != f}
     if sums:
         for pieces in stream.map(partial(_code_sums, list(sums), stream.workers.remote), "singletons"):
-            for total, piece in zip(sums.values(), pieces, strict=True):
-                np.add.at(total, *piece)
+            for total, (levels, codes) in zip(sums.values(), pieces, strict=True):
+                add_at(total.view(np.uint32), levels, codes.view(np.uint32))
     waiting, gone = {factor: [np.flatnonzero(counts[factor] == 1)] for factor in absorbed}, 0
     while waiting:
         factor = next(iter(waiting))

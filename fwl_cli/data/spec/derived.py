@@ -73,6 +73,13 @@ class DerivedReader:
         """The stored columns whose cells reach the sample even from rows that fail the filter."""
         return self.roles.feeding(SHIFTS).difference(self.roles.model.derive)
 
+    @property
+    def examined(self) -> tuple[str, ...]:
+        """The columns whose cells it looks at or replaces."""
+        retyped = (column.use.name for column in self.retyped)
+        moderated = (name for each in self.moderators for name in union(([each.name], *each.factors)))
+        return union((self.program.inputs, self.program.converted, self.roles.model.derive, retyped, moderated))
+
     def read(self, part: Any) -> tuple[pl.DataFrame, PartEvidence]:
         return self.extend(*self.stored.read(part))
 

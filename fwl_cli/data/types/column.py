@@ -1,6 +1,6 @@
 """Convert one column of a part to its type, and gather the evidence on that type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import field, replace
 from typing import Self
 
@@ -9,10 +9,12 @@ import polars as pl
 from fwl_cli.data.types.cleaning import Marks, cleaned, without_numbers
 from fwl_cli.data.types.dates import as_days
 from fwl_cli.data.types.labels import Labels, as_levels, levels_type, with_unlabelled
-from fwl_cli.data.types.rule import REFUSED, Typed, TypeRule, Use, could_be_codes, is_measurement
+from fwl_cli.data.types.rule import REFUSED, TEXT, Typed, TypeRule, Use, could_be_codes, is_measurement
 from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, tally_few, to_floats
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
+
+_TRUTHS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 
 
 @frozen()
@@ -33,8 +35,20 @@ class Column:
             return False
         return self.sample.has(Shape.PADDED) or not could_be_codes(self.sample)
 
-    def convert(self, cells: pl.Series) -> tuple[pl.Series, Tally | None]:
+    @property
+    def is_text(self) -> bool:
+        return self.typed == TEXT and self.sample is not None and self.labels is None
+
+    def tidy(self, cells: pl.Series) -> pl.Series:
+        return cleaned(cells, [mark for mark in self.marks.texts if mark != "NA" or not self.keeps_na])
+
+    def convert(self, cells: pl.Series, raw: bool = False) -> tuple[pl.Series, Tally | None]:
+        """With `raw`, text is not tidied unless its type rests on that."""
         cells, tally = cells.alias(""), None  # Series methods read a name such as ^a$ as a pattern.
+        if raw and self.surely_text:
+            return cells.cast(pl.String), None
+        if raw and self.use.declared and (word := self._opening_word(self.tidy(cells.head(20).cast(pl.String)))):
+            return cells.cast(pl.String), word
         if self.labels is not None:
             return self._from_codes(cells, self.labels)
         if self.sample is not None and cells.dtype == pl.Float64 and self.plain:
@@ -97,7 +111,9 @@ class Column:
         dtype = self.typed.dtype
         if dtype.is_numeric() and (wholes := _plain_wholes(raw)) is not None:
             return wholes.cast(dtype), _tally_wholes(wholes)
-        cells = cleaned(raw, [mark for mark in self.marks.texts if mark != "NA" or not self.keeps_na])
+        if dtype == pl.Boolean and (truths := _plain_truths(raw, self.marks.texts)) is not None:
+            return truths
+        cells = self.tidy(raw)
         if self.surely_text:
             return cells, None
         tally = self._tally_declared(cells) if self.use.declared else tally_cells(cells)
@@ -113,11 +129,18 @@ class Column:
     def _tally_declared(self, cells: pl.Series) -> Tally:
         """Declared text is judged only on whether NA is a code and whether it is a measurement: a few cells tell."""
         judged = cells.drop_nulls().head(2000)
-        if self.use.category and not could_be_codes(first := tally_few(enumerate(judged.head(1)))):
+        if first := self._opening_word(judged):
             return first
         tally = tally_cells(judged)
         tally.varied = judged.n_unique() > max(12, len(judged) // 4)
         return tally
+
+    def _opening_word(self, cells: pl.Series) -> Tally | None:
+        """Of a declared category, one word that is no code is all the evidence that is needed."""
+        if not (self.use.declared and self.use.category):
+            return None
+        first = tally_few(enumerate(cells.drop_nulls().head(1)))
+        return None if could_be_codes(first) else first
 
 
 def stored_type(dtype: pl.DataType, use: Use) -> pl.DataType | None:
@@ -156,6 +179,17 @@ def _may_hide_thousands(tally: Tally) -> bool:
     return tally.hundreds > (0 if cells < 100_000 else cells / 500) and not tally.has(Shape.POINT, Shape.COMMA)
 
 
+def _plain_truths(cells: pl.Series, marks: Collection[str]) -> tuple[pl.Series, Tally] | None:
+    """The usual column of true and false, which spells each in one way."""
+    first = cells[0] if len(cells) else None
+    for words in _TRUTHS:
+        if first in words and not any(word in marks for word in words):
+            truths, count = cells == words[0], len(cells) - cells.null_count()
+            if (truths | (cells == words[1])).sum() == count:
+                return truths, Tally({Shape.TRUTH: Seen(count, first)})
+    return None
+
+
 def _plain_wholes(cells: pl.Series) -> pl.Series | None:
     """The usual column of integers, which needs no trimming and no pattern."""
     if cells.head(20).cast(pl.Int64, strict=False).null_count() > cells.head(20).null_count():
@@ -163,4 +197,4 @@ def _plain_wholes(cells: pl.Series) -> pl.Series | None:
     wholes = cells.cast(pl.Int64, strict=False)
     if wholes.null_count() > cells.null_count() or not wholes.is_between(1 - 10**15, 10**15 - 1).all():
         return None
-    return None if (cells.str.starts_with("0") & (cells != "0")).any() else wholes
+    return None if (cells.filter(cells.str.starts_with("0")) != "0").any() else wholes

@@ -61,9 +61,10 @@ class Reader:
         )
         return Hints(frozenset(column.position for column in plain), plain[0].typed.decimal, marks, keep_na)
 
-    def read(self, part: Part) -> tuple[pl.DataFrame, Evidence]:
+    def read(self, part: Part, raw: Collection[str] = ()) -> tuple[pl.DataFrame, Evidence]:
+        """The text of the `raw` columns may be left for the caller to tidy."""
         loaded = part.load([column.position for column in self.columns], self.stored, self._hints)
-        converted = [column.convert(cells) for column, cells in zip(self.columns, loaded, strict=True)]
+        converted = [c.convert(cells, c.use.name in raw) for c, cells in zip(self.columns, loaded, strict=True)]
         frame = pl.DataFrame({name: cells for name, (cells, _) in zip(self.schema, converted, strict=True)})
         numbers = (column for column in self.columns if column.typed.dtype.is_numeric() and not column.use.category)
         watched = sorted(numbers, key=lambda column: not column.use.outcome)[:_WATCHED_COLUMNS]

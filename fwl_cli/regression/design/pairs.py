@@ -8,7 +8,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.frozen import frozen
-from fwl_cli.keys import present
+from fwl_cli.keys import in_order, present
 from fwl_cli.level_sums import LevelSums
 from fwl_cli.records.request import Allowance, term_name
 from fwl_cli.regression.design.blocks import Block, Frame, Part
@@ -63,7 +63,7 @@ class SparsePairs:
             check_codes(codes, size)
         probe = self._keys(first[:PROBE], second[:PROBE])
         if np.count_nonzero(np.diff(np.sort(probe))) < REPEATED * len(probe):
-            first, second, weights = _merged(self._keys(first, second), weights, plan.shape[1])
+            first, second, weights = _merged(self._keys(first, second), weights, plan.shape)
         self.pieces, self.held = [(first, second, weights)], len(first)
         # A pair is in the sample with all its rows or with none, so the sample counts distinct pairs without bias.
         mixed = first.view(np.uint32) * _MIXERS[0]
@@ -116,7 +116,7 @@ class SparsePairs:
         rows, columns, weights = self._joined()
         keys = self._keys(rows, columns)
         del rows, columns
-        self.pieces = [_merged(keys, weights, self.plan.shape[1])]
+        self.pieces = [_merged(keys, weights, self.plan.shape)]
         self.held = len(self.pieces[0][0])
 
     def _joined(self, *, with_rows: bool = True) -> tuple[Ints, Ints, Floats | None]:
@@ -146,11 +146,15 @@ def _starts(pieces: Sequence[Ints], size: int) -> Ints | None:
     return starts.astype(np.int32) if starts[-1] < 2**31 else starts
 
 
-def _merged(keys: Ints, weights: Floats | None, width: int) -> tuple[Ints, Ints, Floats | None]:
-    """`keys` are sorted in place."""
-    if weights is not None:
-        weights = weights[np.argsort(keys)]
-    keys.sort()
+def _merged(keys: Ints, weights: Floats | None, shape: tuple[int, int]) -> tuple[Ints, Ints, Floats | None]:
+    """`keys` may be overwritten."""
+    height, width = shape
+    if weights is None:
+        keys.sort()
+    else:
+        keys, order = in_order(keys, height * width)
+        weights = weights.take(order, mode="clip")
+        del order
     fresh = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
     starts = np.flatnonzero(fresh)
@@ -170,6 +174,8 @@ def plan_pairs(
     pairs: Sequence[Pair], frame: Frame, rows: int, memory: Allowance, reserved: int
 ) -> Mapping[Pair, PairPlan]:
     """`reserved` is the memory that the rest of the fit needs."""
+    if not pairs:
+        return {}
     most_cells = max(SMALL_CELLS, min(2 * rows, (memory.free - reserved) // BYTES_PER_CELL))
     shapes = {pair: (frame.size(pair[0]), frame.size(pair[1])) for pair in pairs}
     dense = {pair: a * b for pair, (a, b) in shapes.items() if a * b <= most_cells}
@@ -181,11 +187,11 @@ def plan_pairs(
     def names(pair: Pair) -> str:
         return " and ".join(f"'{term_name(frame.wide[p].term if isinstance(p, int) else p)}'" for p in pair)
 
-    def in_order(pair: Pair) -> bool:
+    def is_sorted(pair: Pair) -> bool:
         """The largest factor is eliminated level by level."""
         return shapes[pair][0] >= min(CACHED_LEVELS, max(first for first, _ in shapes.values()))
 
-    return {p: PairPlan(shapes[p], p in dense, names(p), rows, memory, reserved, in_order(p)) for p in pairs}
+    return {p: PairPlan(shapes[p], p in dense, names(p), rows, memory, reserved, is_sorted(p)) for p in pairs}
 
 
 def as_dense(matrix: Matrix) -> Floats:

@@ -77,15 +77,18 @@ class Basis:
 
     def columns(self, chosen: Sequence[int]) -> Columns:
         weights = np.zeros((len(chosen), len(self.gram)))
-        weights[range(len(chosen)), list(chosen)] = 1
+        for row, column in enumerate(chosen):
+            weights[row, column] = 1
         return Columns(self, weights)
 
     def partial_out(self, chosen: Sequence[int]) -> Columns:
         """What the controls and the effects leave of some working columns. The controls are factorised once."""
-        controls, left = list(self.roles.controls), self.columns(chosen)
-        if self._inverse is None:
-            self._inverse = inverse(self.gram.take(controls, 0).take(controls, 1))
-        left.weights[:, controls] = -self.gram.take(controls, 1)[list(chosen)] @ self._inverse
+        left = self.columns(chosen)
+        if chosen:
+            controls = np.array(self.roles.controls, np.intp)
+            if self._inverse is None:
+                self._inverse = inverse(self.gram.take(controls, 0).take(controls, 1))
+            left.weights[:, controls] = -self.gram.take(chosen, 0).take(controls, 1) @ self._inverse
         return left
 
     def formula(self, weights: Floats) -> Formula:
