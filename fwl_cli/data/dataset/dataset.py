@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from hashlib import blake2b
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -40,15 +39,21 @@ class Summary:
         low, high, gaps = values.min(initial=0), values.max(initial=0), b""
         if np.isnan(high):
             low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
-            gaps = blake2b(np.packbits(np.isnan(values)).data).digest()
+            gaps = _digest(np.packbits(np.isnan(values)).data)
         largest = max(-float(low), float(high))
         # Single precision holds small whole numbers exactly.
         coarse = values.dtype == np.float32 and (largest > 2**24 or (np.abs(values - np.rint(values)) > 0).any())
         return Summary(largest, gaps, bool(coarse))
 
     def then(self, other: "Summary", part: int) -> "Summary":
-        gaps = blake2b(b"%b%b%d" % (self.gaps, other.gaps, part)).digest() if other.gaps else self.gaps
+        gaps = _digest(b"%b%b%d" % (self.gaps, other.gaps, part)) if other.gaps else self.gaps
         return Summary(max(self.largest, other.largest), gaps, self.coarse or other.coarse)
+
+
+def _digest(data: bytes | memoryview) -> bytes:
+    from hashlib import blake2b  # It loads OpenSSL.
+
+    return blake2b(data).digest()
 
 
 @frozen()

@@ -1,6 +1,7 @@
 """The ways in which a cell can be spelt, and a tally of them over a column."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -55,9 +56,13 @@ def _any_shape() -> re.Pattern[str]:
 
 
 def shape_of(cell: str) -> Shape:
+    return Shape[_shape_name(cell)]
+
+
+def _shape_name(cell: str) -> str:
     match = _any_shape().fullmatch(cell[:400])
     assert match and match.lastgroup
-    return Shape[match.lastgroup]
+    return match.lastgroup
 
 
 @frozen()
@@ -121,18 +126,19 @@ class Tally:
 
 def tally_few(cells: Iterable[tuple[int, str]]) -> Tally:
     """For a sample of (row, cell), where a call into Polars would cost more than the work."""
-    tally = Tally()
+    tally, by_shape = Tally(), defaultdict[str, list[tuple[int, str]]](list)
     for row, cell in cells:
-        shape = shape_of(cell)
-        first = tally.shapes.get(shape) or Seen(0, cell, row)
-        tally.shapes[shape] = Seen(first.count + 1, first.cell, first.row)
+        by_shape[_shape_name(cell)].append((row, cell))
+    for name, found in by_shape.items():
+        shape, texts = Shape[name], [cell for _, cell in found]
+        tally.shapes[shape] = Seen(len(texts), texts[0], found[0][0])
         if shape is Shape.WORD:
-            tally.words.add(cell)
+            tally.words.update(texts)
         elif shape is Shape.WHOLE:
-            tally.hundreds += len(cell.lstrip("-")) == 3
-        elif cell.endswith("%"):
+            tally.hundreds += sum(len(cell.lstrip("-")) == 3 for cell in texts)
+        elif any(cell.endswith("%") for cell in texts):
             tally.units.add("%")
-        tally.unlike_list |= shape is Shape.COMMA and not re.fullmatch(_LIST, cell)
+        tally.unlike_list |= shape is Shape.COMMA and not all(re.fullmatch(_LIST, cell) for cell in texts)
     return tally
 
 

@@ -10,7 +10,6 @@ from fwl_cli.report.views.methods import view_of
 from fwl_cli.report.views.notices import fit_label, note_lines
 from fwl_cli.report.views.overview import estimates_by_fit, overview
 from fwl_cli.report.views.side_by_side import Style, side_by_side
-from fwl_cli.report.views.specifications import specifications
 
 _MOST_COLUMNS = 6
 
@@ -20,7 +19,7 @@ def for_reading(result: Result) -> list[Block]:
     if not fits:
         return []
     if result.model.items:
-        blocks = specifications(result)
+        blocks = _specifications(result)
     elif len(fits) > view_of(result.model).most_fits_in_full:
         own = view_of(result.model).overview(result)
         blocks = [*own, *further_inference(result.model, fits)] if own else overview(result)
@@ -36,7 +35,7 @@ def in_brief(result: Result) -> list[Block]:
     if not fits:
         return []
     if model.items:
-        return specifications(result, brief=True)
+        return _specifications(result, brief=True)
     own = view_of(model).brief(result)
     lines = [Line(text) for text in phrases.thin_lines(fits, tabled=not own)]
     for fit in fits:
@@ -53,7 +52,13 @@ def in_brief(result: Result) -> list[Block]:
 
 def for_paper(result: Result) -> list[Block]:
     if result.model.optional and result.fits:
-        return specifications(result)
+        return _specifications(result)
     if len(result.fits) > _MOST_COLUMNS and not result.model.steps:
         return overview(result)
     return side_by_side([(result.model, fit) for fit in result.fits], Style()) if result.fits else []
+
+
+def _specifications(result: Result, *, brief: bool = False) -> list[Block]:
+    from fwl_cli.report.views.specifications import specifications
+
+    return specifications(result, brief=brief)
