@@ -113,7 +113,8 @@ class Encoder:
                 same = (run[np.minimum(codes, len(run) - 1)] == column).sum()
                 if same != len(codes) - len(later):  # A later run's value is never this one's.
                     return False
-            codes, column = codes[later] - len(run), column[later]
+                codes, column = codes[later], column[later]
+            codes = codes - len(run)
         return self._runs[-1][codes].equals(column)
 
     def _rehash(self) -> None:

@@ -14,6 +14,7 @@ from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 
+_LONG = 10**15  # the least number of that shape
 _TRUTHS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 
 
@@ -110,7 +111,7 @@ class Column:
     def _from_text(self, raw: pl.Series) -> tuple[pl.Series, Tally | None]:
         dtype = self.typed.dtype
         if dtype.is_numeric() and (wholes := _plain_wholes(raw)) is not None:
-            return wholes.cast(dtype), _tally_wholes(wholes)
+            return wholes.cast(dtype), _tally_wholes(wholes, raw)
         if dtype == pl.Boolean and (truths := _plain_truths(raw, self.marks.texts)) is not None:
             return truths
         cells = self.tidy(raw)
@@ -156,9 +157,12 @@ def stored_type(dtype: pl.DataType, use: Use) -> pl.DataType | None:
     raise InputError(f"Column {use.name} holds {dtype.base_type()} values, which are neither numbers nor categories.")
 
 
-def _tally_wholes(wholes: pl.Series) -> Tally:
-    count, sizes = len(wholes) - wholes.null_count(), wholes.abs()
-    tally = Tally({Shape.WHOLE: Seen(count)} if count else {}, hundreds=int(sizes.is_between(100, 999).sum()))
+def _tally_wholes(wholes: pl.Series, cells: pl.Series) -> Tally:
+    sizes = wholes.clip(-_LONG, _LONG).abs()
+    tally, is_long = Tally(hundreds=int(sizes.is_between(100, 999).sum())), sizes == _LONG
+    for shape, chosen in ((Shape.WHOLE, ~is_long), (Shape.LONG, is_long)):
+        if count := int(chosen.sum()):
+            tally.shapes[shape] = Seen(count, cells[first := chosen.arg_max() or 0], first)
     if (row := (sizes > 0).arg_max()) is not None and wholes[row]:
         tally.bare = Seen(1, str(wholes[row]), row)
     return tally
@@ -195,6 +199,6 @@ def _plain_wholes(cells: pl.Series) -> pl.Series | None:
     if cells.head(20).cast(pl.Int64, strict=False).null_count() > cells.head(20).null_count():
         return None
     wholes = cells.cast(pl.Int64, strict=False)
-    if wholes.null_count() > cells.null_count() or not wholes.is_between(1 - 10**15, 10**15 - 1).all():
+    if wholes.null_count() > cells.null_count():
         return None
     return None if (cells.filter(cells.str.starts_with("0")) != "0").any() else wholes

@@ -103,10 +103,11 @@ class Reduced:
         block = self._sparse[0]
         starts, columns = block.row_starts, block.columns
         rows = np.flatnonzero(np.diff(starts) > 1)
-        rows = np.random.default_rng(0).choice(rows, min(len(rows), 2**14), replace=False, shuffle=False)
-        links = columns[starts[rows]] * np.int64(block.shape[1]) + columns[starts[rows + 1] - 1]
-        coincidences = len(links) - len(present(links))
-        return bool(len(links) ** 2 < 2 * coincidences * FEW_NEIGHBOURS * block.shape[1])
+        rows = np.random.default_rng(0).choice(rows, min(len(rows), 2**14), replace=False)
+        first, last = columns[starts[rows]] * np.int64(block.shape[1]), columns[starts[rows + 1] - 1]
+        # Where sizes are skewed, links among the largest levels coincide by chance, as shuffled ones do.
+        real, chance = (len(rows) - len(present(first + ends)) for ends in (last, np.roll(last, 1)))
+        return bool(len(rows) ** 2 < 2 * (real - 2 * chance) * FEW_NEIGHBOURS * block.shape[1])
 
     def each(self, function: Callable[[Band], T]) -> Iterator[T]:
         return in_threads(function, self.bands, self.threads if self.bands[len(self.eliminated) :] else 1)
