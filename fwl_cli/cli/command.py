@@ -108,7 +108,8 @@ def write_help(command: click.Command, ctx: click.Context, formatter: click.Help
         command.format_commands(ctx, formatter)
     sections: dict[str, list[tuple[str, str]]] = {}
     for param in command.get_params(ctx):
-        sections.setdefault(getattr(param, "section", "Options"), []).append(_help_row(param))
+        if not getattr(param, "hidden", False):
+            sections.setdefault(getattr(param, "section", "Options"), []).append(_help_row(param))
     for title, rows in sections.items():
         with formatter.section(title):
             formatter.write_dl(rows, col_max=24)

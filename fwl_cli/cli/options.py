@@ -108,12 +108,23 @@ _FIELDS = {field.name: field for field in (*fields(Request), *fields(Reading))}
 _NEEDED = inspect.Parameter.empty
 
 
-def takes_request(*, without: Collection[str] = (), optional: Collection[str] = ()) -> Callable[[Function], Command]:
+def takes_request(
+    *, without: Collection[str] = (), optional: Collection[str] = (), refused: Collection[str] = ()
+) -> Callable[[Function], Command]:
     """A command with FILE and the model options, gathered in its parameter `request`.
 
-    `without` leaves options out, and `optional` lifts the need for `file`, `y` or `treat`. Both hold field names.
+    `without` leaves options out, and `optional` lifts the need for `file`, `y` or `treat`. Those that are `refused`
+    are missing only from the help, so that the command can give its reason. All three hold field names.
     """
-    return lambda function: command(function, OPTIONS.keys() - without, {"file", "y", "treat"}.difference(optional))
+
+    def decorate(function: Function) -> Command:
+        made = command(function, OPTIONS.keys() - without, {"file", "y", "treat"}.difference(optional))
+        for param in made.params:
+            if isinstance(param, Flagged):
+                param.hidden = param.name in refused
+        return made
+
+    return decorate
 
 
 def takes_reading(function: Function) -> Command:

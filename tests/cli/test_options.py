@@ -130,3 +130,13 @@ def test_help_has_examples_and_fits_80_columns(fwl, command):
 )
 def test_the_usage_line_puts_the_file_first(fwl, command, usage):
     assert fwl(command, "--help").out.startswith(f"Usage: fwl {command} {usage} [OPTIONS]\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "value"),
+    [("residualize", "--by", "sex"), ("residualize", "--steps", "sex"), ("explain", "--optional", "sex")],
+)
+def test_help_leaves_out_an_option_that_is_refused_with_a_reason(fwl, command, flag, value):
+    assert f"  {flag} " not in fwl(command, "--help").out
+    run = fwl(command, "sample_data/penguins.csv", "--y", "bill_depth_mm", "--treat", "bill_length_mm", flag, value)
+    assert run.code == 2 and flag in run.err and "No such option" not in run.err

@@ -59,6 +59,14 @@ def test_a_late_truth_in_another_spelling_counts(tmp_path, cell, value):
     assert figures(found, "b") == pytest.approx(figures(expected, "b"), rel=1e-10)
 
 
+@pytest.mark.parametrize("least", [10**15 - 30, 10**17, -(2**63), 2**63 - 30])
+def test_long_ids_stay_apart(tmp_path, least):
+    codes = np.random.default_rng(1).integers(0, 60, ROWS)
+    long = frame().with_columns(id=pl.Series([str(least + code) for code in codes.tolist()]))
+    found = fit_file(saved(long, tmp_path / "long.csv"), y="y", treat="x", absorb="id")
+    assert figures(found) == pytest.approx(figures(fit(frame().with_columns(id=codes), absorb="id")), rel=1e-10)
+
+
 @pytest.mark.parametrize("changes", [[1], [-1], [1, -1], [-1, 1]])
 @pytest.mark.parametrize("has_gaps", [False, True])
 def test_a_row_of_another_width_is_refused_though_its_last_cells_are_not_read(tmp_path, changes, has_gaps):

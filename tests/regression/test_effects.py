@@ -234,6 +234,14 @@ def test_a_factorisation_is_taken_only_where_it_is_cheaper(shape, factorised, mo
     assert bool(taken) == factorised
 
 
+def test_skewed_sizes_do_not_pass_for_a_thin_graph(monkeypatch):
+    monkeypatch.setattr(solver, "SMALL", 0)
+    monkeypatch.setattr(schur.Reduced, "sparse", lambda system: pytest.fail("the reduced matrix was formed"))
+    rng, n = np.random.default_rng(0), 60_000
+    d = {"g": np.arange(n) // 3, "h": (rng.random(n) ** 4 * 2000).astype(int)}
+    assert fit(d | {"x": rng.normal(size=n), "y": rng.normal(size=n)}, absorb="g h").orthogonality < 1e-11
+
+
 def test_a_ring_is_factorised_without_iterating_first(monkeypatch):
     monkeypatch.setattr(solver, "SMALL", 0)
     monkeypatch.setattr(solver, "DENSE_LEVELS", 0)

@@ -11,7 +11,7 @@ from fwl_cli.report.formats.json_format import to_json
 from fwl_cli.report.views.explanation import explained_csv, explained_document, explained_report
 
 
-@takes_request()
+@takes_request(refused=["steps", "optional", "method", "exposure", "split", "horizon", "leads"])
 def explain(
     request: Request,
     benchmark: Annotated[

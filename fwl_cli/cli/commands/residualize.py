@@ -11,7 +11,11 @@ from fwl_cli.records.request import Request
 from fwl_cli.report.formats.escape import plain
 
 
-@takes_request(without=["show_controls", "test", "adjust"], optional=["treat"])
+@takes_request(
+    without=["show_controls", "test", "adjust"],
+    optional=["treat"],
+    refused=["by", "steps", "optional", "split", "horizon", "leads"],
+)
 def residualize(
     request: Request,
     output: Annotated[str, Option("PATH", "A .csv or .parquet file; - is standard output.", short="-o")] = "-",
