@@ -119,7 +119,7 @@ class Elimination:
         def substitute(band: Band) -> None:
             own = np.matmul(self.sums[band.factor][band.levels], weights.T, out=largest[band.factor][band.levels])
             own -= band.spread(others) if system.size else 0
-            own *= band.inverse
+            band.divide(own)
 
         list(system.each(substitute))
         tables = {factor: others[place] for factor, place in zip(system.others, system.places, strict=True)}

@@ -46,6 +46,11 @@ class Band:
             total += product(block, effects[place])
         return total
 
+    def divide(self, sums: Floats) -> Floats:
+        """D⁻¹ @ sums, in place. NumPy is slow along rows of a few numbers, so those go column by column."""
+        np.multiply(sums, self.inverse, out=sums, order="F" if sums.shape[1] < 7 else "K")
+        return sums
+
     def gather(self, means: Matrix) -> Floats:
         """C' @ means."""
         return np.vstack([as_dense(product(block.T, means)) for block in self.pairs])
@@ -114,7 +119,8 @@ class Reduced:
 
     def apply(self, effects: Floats) -> Floats:
         """S @ effects, without forming S."""
-        effects, (is_small, columns) = np.ascontiguousarray(effects), self._small
+        result, (is_small, columns) = np.ascontiguousarray(self.weights[:, None] * effects), self._small
+        effects = np.ascontiguousarray(effects)
         rest = [i for i in range(len(self.others)) if not is_small[self.places[i].start]]
         places = [self.places[i] for i in rest]
 
@@ -123,12 +129,12 @@ class Reduced:
                 block = crossed(self.pairs, *(self.others[i] for i in task))
                 return [] if block is None else [(self.places[task[0]], product(block, effects[self.places[task[1]]]))]
             band = replace(task, pairs=[task.pairs[i] for i in rest], places=places)
-            means = band.spread(effects)
-            means *= -band.inverse
-            return [(place, product(block.T, means)) for place, block in zip(places, band.pairs, strict=True)]
+            means = band.divide(band.spread(effects))
+            return [(place, -product(block.T, means)) for place, block in zip(places, band.pairs, strict=True)]
 
-        result = self.weights[:, None] * effects - columns @ effects[is_small]
-        result[is_small] -= columns.T @ (effects * ~is_small[:, None]) if is_small.any() else 0
+        if is_small.any():
+            result -= columns @ effects[is_small]
+            result[is_small] -= columns.T @ (effects * ~is_small[:, None])
         tasks = [*(self.bands if rest else ()), *permutations(range(len(self.others)), 2)]
         for found in in_threads(pieces, tasks, self.threads if self.entries > BAND_ENTRIES else 1):
             for place, piece in found:

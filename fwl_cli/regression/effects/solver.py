@@ -111,31 +111,35 @@ class Solver:
         precondition, pace = self.factor or self._jacobi.__mul__, [np.inf] * 3
         weights = self.system.weights[:, None]
         active = np.flatnonzero(_dots(left, left / weights) > (tolerance / 10) ** 2)
-        residual, direction, previous = left[:, active], np.zeros((len(left), len(active))), np.ones(len(active))
+        # Each column lies together, since NumPy is slow along rows of a few numbers.
+        residual, previous = np.asfortranarray(left[:, active]), np.ones(len(active))
+        direction, moved = np.zeros_like(residual), np.zeros_like(residual)
         for done in range(1, most + 1):
             if not len(active):
                 break
-            step = precondition(residual)
+            step = np.asfortranarray(precondition(residual))
             product = _dots(residual, step)
             direction = step + direction * (product / previous)
-            image = self._apply(direction)
+            image = np.asfortranarray(self._apply(direction))
             curvature = _dots(direction, image)
             # Without curvature the direction lies in the null space, and only rounding error is left.
             moves = curvature > 1e-15 * _dots(direction, direction * weights)
             length = moves * product / np.where(moves, curvature, 1)
-            solution[:, active] += direction * length
+            moved += direction * length
             residual -= image * length
             squares = _dots(residual, residual / weights)
             going = moves & (squares > tolerance**2)
             previous = product
             if not going.all():
                 left[:, active[~going]] = residual[:, ~going] * (tolerance > TOLERANCE)
+                solution[:, active[~going]] += moved[:, ~going]
                 active, previous = active[going], product[going]
-                residual, direction = residual[:, going], direction[:, going]
+                residual, direction, moved = (each.T[going].T for each in (residual, direction, moved))
             pace = [*pace[1:], float(squares.max())]
             if impatient and going.any() and pace[2] * min(pace[2] / pace[0], 1) ** ((most - done) / 2) > tolerance**2:
                 break
         left[:, active] = residual
+        solution[:, active] += moved
         return not len(active)
 
     def _factorise(self, *, or_in_part: bool = False) -> None:
