@@ -1,5 +1,7 @@
 """Fixed effects against dense dummies, through each solver."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -232,6 +234,15 @@ def test_a_factorisation_is_taken_only_where_it_is_cheaper(shape, factorised, mo
     d |= {"x": rng.normal(size=n), "y": rng.normal(size=n), "w": rng.lognormal(0, 2, n)}
     assert fit(d, absorb="worker firm", weights="w").orthogonality < 1e-11
     assert bool(taken) == factorised
+
+
+def test_the_cap_that_is_advised_holds_every_table_of_pairs():
+    rng, n = np.random.default_rng(0), 400_000
+    d = {name: rng.integers(0, 3000, n) for name in "abcd"} | {"x": rng.normal(size=n), "y": rng.normal(size=n)}
+    with pytest.raises(InputError, match="table of the pairs") as refusal:
+        fit(d, batch=50_000, absorb="a b c d", memory=250 * 2**20)
+    advised = int(re.findall(r"--memory (\d+)M", str(refusal.value))[0])
+    assert fit(d, batch=50_000, absorb="a b c d", memory=advised * 2**20).n == n
 
 
 def test_skewed_sizes_do_not_pass_for_a_thin_graph(monkeypatch):

@@ -36,6 +36,7 @@ class PairPlan:
     rows: int  # in the sample
     memory: Allowance
     reserved: int  # bytes, for the rest of the fit
+    sharers: int = 1  # the sparse tables among which the remaining memory is divided
     in_order: bool = True  # whether a sparse table is to be sorted by its first factor
 
     def sums(self, pair: Pair, block: Block, weights: Floats | None) -> "LevelSums | SparsePairs":
@@ -81,14 +82,14 @@ class SparsePairs:
     def settle(self) -> None:
         """Join repeated pairs where the pieces grow large, and refuse a table that the memory cannot hold."""
         plan = self.plan
-        room = (plan.memory.free - plan.reserved) // BYTES_PER_PAIR
+        room = (plan.memory.free - plan.reserved) // plan.sharers // BYTES_PER_PAIR
         if self.held > min(max(2**24, 2 * self.settled), room):
             if self.held > 0.9 * room or self._repeat():
                 self._merge()
             self.settled = self.held
             if self.held > 0.9 * room:
                 needed = pair_bytes(*plan.shape, plan.rows, self.held * plan.rows // self.seen)
-                plan.memory.require(plan.reserved + needed, f"The table of the pairs of {plan.names}")
+                plan.memory.require(plan.reserved + plan.sharers * needed, f"The table of the pairs of {plan.names}")
 
     def matrix(self) -> Sparse:
         """A pair is stored once for each of its rows where few pairs repeat, which spares a sort."""
@@ -180,9 +181,7 @@ def plan_pairs(
     shapes = {pair: (frame.size(pair[0]), frame.size(pair[1])) for pair in pairs}
     dense = {pair: a * b for pair, (a, b) in shapes.items() if a * b <= most_cells}
     reserved += 8 * sum(dense.values())
-    # The sparse tables share what is left.
     sparse = max(1, len(shapes) - len(dense))
-    reserved += (memory.free - reserved) * (sparse - 1) // sparse
 
     def names(pair: Pair) -> str:
         return " and ".join(f"'{term_name(frame.wide[p].term if isinstance(p, int) else p)}'" for p in pair)
@@ -191,7 +190,7 @@ def plan_pairs(
         """The largest factor is eliminated level by level."""
         return shapes[pair][0] >= min(CACHED_LEVELS, max(first for first, _ in shapes.values()))
 
-    return {p: PairPlan(shapes[p], p in dense, names(p), rows, memory, reserved, is_sorted(p)) for p in pairs}
+    return {p: PairPlan(shapes[p], p in dense, names(p), rows, memory, reserved, sparse, is_sorted(p)) for p in pairs}
 
 
 def as_dense(matrix: Matrix) -> Floats:
