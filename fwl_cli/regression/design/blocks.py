@@ -14,6 +14,7 @@ from fwl_cli.regression.design.terms import Expansion
 
 BLOCK_CELLS = 2**19  # a block stays in the cache
 LEAST_ROWS = 512
+LONG = 4096  # rows, from which a few products with vectors beat one of matrices, for which BLAS copies them
 
 Part = Term | int
 """Columns that are never built: a factor's dummies or slopes, or the wide expansion that starts at this column."""
@@ -21,8 +22,20 @@ Part = Term | int
 
 def cross(left: Floats, right: Floats) -> Floats:
     """`left @ right.T` for long rows. Unlike `@`, `np.dot` lets other threads run when the result is small."""
+    if left.shape[1] > LONG and 1 < len(left) <= (6 if len(right) <= 6 else 2):
+        return np.array([np.dot(right, row) for row in left])
     product: Floats = np.dot(left, right.T)
     return product
+
+
+def _combined(weights: Floats, values: Floats) -> Floats:
+    """`weights @ values`."""
+    if len(weights) != 2 or values.shape[1] <= LONG:
+        return weights @ values
+    combined = np.empty((2, values.shape[1]))
+    for own, row in zip(weights, combined, strict=True):
+        np.dot(own, values, out=row)
+    return combined
 
 
 @frozen()
@@ -243,9 +256,10 @@ class Formula:
 
     def __call__(self, block: Block) -> Floats:
         """(k, rows). Many columns lie row by row in memory, as the tables do."""
-        used = self._used if block.values.shape[1] > 4096 else slice(None)
+        used = self._used if block.values.shape[1] > LONG else slice(None)
         weights, values = self.weights[:, used], block.values[used]
-        formed = (values.T @ weights.T).T if len(self) >= SPARSE_WIDTH and block.frame.wide else weights @ values
+        by_rows = len(self) >= SPARSE_WIDTH and block.frame.wide
+        formed = (values.T @ weights.T).T if by_rows else _combined(weights, values)
         for part, table in self.tables.items():
             formed -= (block.dummies(part) @ table).T
         return formed
