@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fwl_cli.batch import Ints, Mask
 
 CLOSE = 8  # integers are close where their span is at most this many times their number
-PROBE = 512
+GLANCE = 512  # keys that are looked at for runs
 
 
 def _offsets(keys: NDArray[Any]) -> tuple[int, int, Ints] | None:
@@ -75,7 +75,7 @@ def in_order(keys: Ints, span: int) -> tuple[Ints, Ints]:
 
 def run_starts(keys: NDArray[Any], least: int) -> Ints | None:
     """Where each run of equal keys starts, if the first runs are `least` long on average."""
-    if len(keys) < 8 * PROBE or np.count_nonzero(keys[1:PROBE] != keys[: PROBE - 1]) * least > PROBE:
+    if len(keys) < 8 * GLANCE or np.count_nonzero(keys[1:GLANCE] != keys[: GLANCE - 1]) * least > GLANCE:
         return None
     return np.flatnonzero(_firsts(keys))
 

@@ -14,6 +14,7 @@ from fwl_cli.data.dataset.dataset import Columns, read_dataset
 from fwl_cli.data.dataset.dictionary import Encoder, as_factor
 from fwl_cli.data.dataset.periods import spacing
 from fwl_cli.data.execution.stream import Stream, Threads
+from fwl_cli.errors import InputError
 from fwl_cli.records.request import Allowance
 
 RNG = np.random.default_rng(0)
@@ -72,6 +73,11 @@ def test_other_machines_give_the_same_dictionary(kind, monkeypatch):
     local = dictionary_of(COLUMNS[kind])
     monkeypatch.setattr(Threads, "remote", True)
     assert dictionary_of(COLUMNS[kind]) == local
+
+
+def test_a_level_that_only_a_second_read_finds_is_no_missing_value():
+    with pytest.raises(InputError, match="second read"):
+        encode(pl.Series(["a", "b"]), 2)[0].encoder.find(pl.Series(["a", None, "c"]))
 
 
 def test_a_declared_order_stays_and_numbers_in_text_sort_as_numbers():

@@ -1,5 +1,7 @@
 """The quick ways to read usual cells must give what the thorough ways do, and give way at the first unusual one."""
 
+import unicodedata
+
 import numpy as np
 import polars as pl
 import pytest
@@ -42,6 +44,24 @@ def test_ids_that_are_spelt_untidily_give_the_tidy_result(tmp_path, ending, held
     expected = fit(clean.filter(dirty["id"] != "n/a"), y="y", treat="x", **options)
     assert (found.n, found.parameters, found.dropped_rows.missing) == (expected.n, expected.parameters, 100)
     assert figures(found) == pytest.approx(figures(expected), rel=1e-10)
+
+
+@pytest.mark.parametrize("held", [True, False])
+@pytest.mark.parametrize("late", ["\u09a8\u09df", "\u2126", "\u1f71", "\uf900"])
+def test_an_id_is_spelt_alike_whatever_else_its_part_holds(held, late):
+    tidy = ["Jos\u00e9", "Ann"] * 750 + [unicodedata.normalize("NFC", late), "Ann"] * 750
+    untidy = ["Jose\u0301", *tidy[1:2000], *[late, "Ann"] * 500]
+    found = fit(frame().with_columns(id=pl.Series(untidy)), batch=1000, held=held, absorb="id")
+    assert (found.n, found.absorbed["id"].levels) == (ROWS, 3)
+    assert figures(found) == pytest.approx(figures(fit(frame().with_columns(id=pl.Series(tidy)), absorb="id")))
+
+
+@pytest.mark.parametrize("cell", ["-07", "+07", "-0100000000000000000"])
+def test_a_signed_zero_in_front_does_not_unsettle_long_numbers(tmp_path, cell):
+    numbers = pl.Series(np.random.default_rng(1).integers(10**17, 10**18, ROWS))
+    typed = saved(frame().with_columns(c=numbers.cast(pl.String).scatter(2000, cell)), tmp_path / "typed.csv")
+    expected = fit(frame().with_columns(c=numbers.scatter(2000, int(cell))), controls="c")
+    assert figures(fit_file(typed, y="y", treat="x", controls="c")) == pytest.approx(figures(expected))
 
 
 def test_a_filter_sees_tidy_ids(tmp_path):

@@ -14,6 +14,7 @@ import polars as pl
 from fwl_cli.batch import MISSING, Ints
 from fwl_cli.data.dataset.key_table import KeyTable, grown
 from fwl_cli.data.dataset.periods import spacing
+from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import run_starts
 from fwl_cli.records.request import Value
@@ -68,7 +69,10 @@ class Encoder:
 
     def find(self, column: pl.Series) -> Ints:
         """The codes of values that were all added."""
-        return _with_missing(self._table.find(self._keys(column.drop_nulls())), column)
+        codes = self._table.find(self._keys(column.drop_nulls()))
+        if codes.min(initial=0) == MISSING:
+            raise InputError("A second read of the data found a level that the first did not. Did the file change?")
+        return _with_missing(codes, column)
 
     def finish(self, *, ordered: bool, tidy: Tidy | None = None) -> tuple["Dictionary", Ints | None]:
         """The dictionary, and its code for each code given so far, unless they are the same."""

@@ -23,6 +23,8 @@ from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model, union
 
+MOST_READS = 100
+
 
 @frozen()
 class View:
@@ -83,7 +85,7 @@ def read_views(
         # The guess at a column's type may be at fault, or a typo in the file that the reader can name.
         stored = stored.settle(list(parts.map(partial(_evidence, stored), "reading")))
         readers = [derived_reader(stored, roles) for roles in models]
-    while True:
+    for _ in range(MOST_READS):
         views = [View(reader) for reader in readers]
         prepared = prepare(readers, parts, table.estimated_rows, memory)
         raw, left = _only_coded(views), replace(memory, free=memory.free - prepared.kept_bytes)
@@ -92,12 +94,12 @@ def read_views(
         dataset, found = read_dataset(prepared.parts, inspect, ordered, tidy, left)
         readers = [view.reader.settle([part[i][0] for part in found]) for i, view in enumerate(views)]
         if all(reader is view.reader for reader, view in zip(readers, views, strict=True)):
-            break
+            for i, view in enumerate(views):
+                refuse_faults([part[i][1] for part in found], table, view.model)
+                refuse_tiny({name: dataset.summaries[key] for name, key in view.numbers.items()})
+            return replace(dataset, shifted_bytes=prepared.kept_bytes), views
         del dataset, found, prepared
-    for i, view in enumerate(views):
-        refuse_faults([part[i][1] for part in found], table, view.model)
-        refuse_tiny({name: dataset.summaries[key] for name, key in view.numbers.items()})
-    return replace(dataset, shifted_bytes=prepared.kept_bytes), views
+    raise InputError(f"The types in {table.name} did not settle in {MOST_READS} reads. Please report it.")
 
 
 def _only_coded(views: Sequence[View]) -> dict[str, Column]:

@@ -11,7 +11,7 @@ from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 
 MARKS = ("NA", "NaN", "nan", "NAN", "null", "NULL", "Null", "n/a", "N/A", "#N/A", "<NA>", ".", r"\N")
-_COMBINING = "[\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
+_BEYOND_LATIN = "[^\\x00-\u02ff]"  # NFC changes no text without these
 
 
 @frozen()
@@ -52,14 +52,14 @@ def _column_and_mark(item: str, header: Sequence[str]) -> tuple[int, str]:
 
 
 def cleaned(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
-    """Trimmed, with null for the marks, and one spelling for each accented letter."""
+    """Trimmed, with null for the marks, and in Unicode's NFC. No cell's result rests on another."""
     # One scan of all the bytes costs a thirtieth of hashing the cells, and clears plain ASCII without spaces.
     joined = cells.str.join("!")
     if np.frombuffer(joined.cast(pl.Binary).item(), np.int8).min(initial=127) <= ord(" "):
-        values = cells.unique() if repeats(cells) else cells
+        values = cells.unique() if (are_few := repeats(cells)) else cells
         if values.str.contains(f"^[{BLANKS}]|[{BLANKS}]$").any():
             cells = cells.str.strip_chars(BLANKS)
-        if values.str.contains(_COMBINING).any():
+        if values.str.contains(_BEYOND_LATIN).any() and not (are_few and values.str.normalize("NFC").equals(values)):
             cells = cells.str.normalize("NFC")
     if (cells.str.len_bytes() > max((len(mark.encode()) for mark in marks), default=0)).all():
         return cells

@@ -112,8 +112,8 @@ class Column:
         dtype = self.typed.dtype
         if dtype.is_numeric() and (wholes := _plain_wholes(raw)) is not None:
             return wholes.cast(dtype), _tally_wholes(wholes, raw)
-        if dtype == pl.Boolean and (truths := _plain_truths(raw, self.marks.texts)) is not None:
-            return truths
+        if dtype == pl.Boolean and (converted := _plain_truths(raw, self.marks.texts)):
+            return converted
         cells = self.tidy(raw)
         if self.surely_text:
             return cells, None
@@ -138,7 +138,7 @@ class Column:
 
     def _opening_word(self, cells: pl.Series) -> Tally | None:
         """Of a declared category, one word that is no code is all the evidence that is needed."""
-        if not (self.use.declared and self.use.category):
+        if not self.use.category:
             return None
         first = tally_few(enumerate(cells.drop_nulls().head(1)))
         return None if could_be_codes(first) else first
@@ -201,4 +201,4 @@ def _plain_wholes(cells: pl.Series) -> pl.Series | None:
     wholes = cells.cast(pl.Int64, strict=False)
     if wholes.null_count() > cells.null_count():
         return None
-    return None if (cells.filter(cells.str.starts_with("0")) != "0").any() else wholes
+    return None if cells.filter(cells < "1").str.contains("^[-+]?0.").any() else wholes

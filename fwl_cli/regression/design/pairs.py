@@ -147,7 +147,7 @@ def _starts(pieces: Sequence[Ints], size: int) -> Ints | None:
     return starts.astype(np.int32) if starts[-1] < 2**31 else starts
 
 
-def _merged(keys: Ints, weights: Floats | None, shape: tuple[int, int]) -> tuple[Ints, Ints, Floats | None]:
+def _merged(keys: Ints, weights: Floats | None, shape: tuple[int, int]) -> tuple[Ints, Ints, Floats]:
     """`keys` may be overwritten."""
     height, width = shape
     if weights is None:
