@@ -12,11 +12,14 @@ T = TypeVar("T")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def frozen(*, eq: bool = True, kw_only: bool = False) -> Callable[[type[T]], type[T]]:
+def frozen(*, eq: bool = True, kw_only: bool = False, timed: bool = False) -> Callable[[type[T]], type[T]]:
+    """A `timed` class is compiled at once, or FWL, which uses it first, would be charged for that."""
+
     def decorate(cls: type[T]) -> type[T]:
         cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` would write one from the signature, slowly.
         dataclass(cls, init=False, eq=False, repr=False, kw_only=kw_only)
-        shared = {"__init__": _initialiser(cls), "__setattr__": _refuse, "__delattr__": _refuse, "__repr__": _text}
+        initialiser = _compiled(cls) if timed else _initialiser(cls)
+        shared = {"__init__": initialiser, "__setattr__": _refuse, "__delattr__": _refuse, "__repr__": _text}
         shared |= {"__eq__": _equal, "__hash__": _hash} if eq else {}
         for name in shared.keys() - vars(cls):
             setattr(cls, name, shared[name])

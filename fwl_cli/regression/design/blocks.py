@@ -238,7 +238,7 @@ def _product(expansion: Expansion, batch: Batch, rows: slice) -> Floats:
     return product
 
 
-@frozen()
+@frozen(timed=True)
 class Formula:
     """How to form k new columns from a block: a weighted sum of its built columns, less a figure for each level."""
 

@@ -22,7 +22,7 @@ class Space(Protocol):
         """How a pass forms k combinations of them, `weights` (k, columns)."""
 
 
-@frozen()
+@frozen(timed=True)
 class Columns:
     """k columns of the sample, which behave as a (k, rows) matrix would."""
 
@@ -68,7 +68,7 @@ class Columns:
         return self.space.formula(self.weights)
 
 
-@frozen()
+@frozen(timed=True)
 class Regression:
     """Solved from the cross-products. The pass over its real residuals corrects `coef` and gives its variance."""
 

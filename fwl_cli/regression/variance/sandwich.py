@@ -44,7 +44,7 @@ class Sandwich:
         return self.bread @ meat @ self.bread
 
 
-@frozen()
+@frozen(timed=True)
 class FittedSandwich(Sandwich):
     """With what a variance needs to take a pass of its own."""
 
@@ -57,7 +57,7 @@ class FittedSandwich(Sandwich):
     by_cluster: Callable[[Term], ClusterLeverage]  # made once for all the regressions on one basis
 
 
-@frozen()
+@frozen(timed=True)
 class Covariance:
     vcov: Floats  # (outcomes, regressors, regressors)
     df: int  # the conventional one

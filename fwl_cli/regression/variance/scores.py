@@ -14,7 +14,7 @@ from fwl_cli.regression.design.pairs import Pair, PairPlan
 from fwl_cli.regression.design.sums import own_squares, products
 
 
-@frozen()
+@frozen(timed=True)
 class Scores:
     block: Block
     x: Floats  # (terms, rows), each of about unit norm, which keeps squared scores in range
