@@ -1,7 +1,7 @@
 """`@frozen`: a frozen dataclass that is quick to define.
 
-`dataclass(frozen=True)` compiles six methods for each class, which for this package would add a third to a small fit.
-Here only `__init__` is, when it is first called.
+`dataclass(frozen=True)` compiles six methods for each class, and this package has over 200 of them.
+Here only `__init__` is compiled, when it is first called.
 """
 
 from collections.abc import Callable

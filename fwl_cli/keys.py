@@ -28,7 +28,8 @@ def _marked(offsets: Ints, span: int) -> Ints:
     return np.flatnonzero(seen)
 
 
-def _firsts(ordered: Ints) -> Mask:
+def opens_run(ordered: Ints) -> Mask:
+    """The keys that differ from the one before."""
     firsts = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=firsts[1:])
     return firsts
@@ -39,7 +40,7 @@ def present(keys: Ints) -> Ints:
     if (spread := _offsets(keys)) and spread[1] <= CLOSE * len(keys):
         return _marked(spread[2], spread[1]) + spread[0]
     ordered = np.sort(keys)
-    return ordered[_firsts(ordered)]
+    return ordered[opens_run(ordered)]
 
 
 def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
@@ -55,7 +56,7 @@ def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
         places[found] = np.arange(len(found))
         return found + low, places.take(offsets, mode="clip")
     ordered, order = in_order(offsets, span)
-    firsts, places = _firsts(ordered), np.empty(len(keys), np.intp)
+    firsts, places = opens_run(ordered), np.empty(len(keys), np.intp)
     places[order] = np.cumsum(firsts) - 1
     return ordered[firsts] + low, places
 
@@ -77,7 +78,7 @@ def run_starts(keys: NDArray[Any], least: int) -> Ints | None:
     """Where each run of equal keys starts, if the first runs are `least` long on average."""
     if len(keys) < 8 * GLANCE or np.count_nonzero(keys[1:GLANCE] != keys[: GLANCE - 1]) * least > GLANCE:
         return None
-    return np.flatnonzero(_firsts(keys))
+    return np.flatnonzero(opens_run(keys))
 
 
 def tally(keys: Ints, counts: Ints | None = None) -> tuple[Ints, Ints]:

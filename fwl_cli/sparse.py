@@ -1,6 +1,6 @@
 """Sparse products, by SciPy's compiled loops.
 
-They are called directly, for three reasons: `import scipy.sparse` takes a sixth of a small fit, its products cannot add
+They are called directly, for three reasons: `import scipy.sparse` is slow beside a small fit, its products cannot add
 to a table that is already there, and its matrices store a 1 for every row of data. The loops check no bounds.
 """
 

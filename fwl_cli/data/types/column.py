@@ -14,7 +14,7 @@ from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 
-_LONG = 10**15  # the least number of that shape
+_LONG = 10**15  # the least number of Shape.LONG
 _TRUTHS = (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
 
 

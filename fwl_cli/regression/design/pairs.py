@@ -8,7 +8,7 @@ import numpy as np
 
 from fwl_cli.batch import Floats, Ints
 from fwl_cli.frozen import frozen
-from fwl_cli.keys import in_order, present
+from fwl_cli.keys import in_order, opens_run, present
 from fwl_cli.level_sums import LevelSums
 from fwl_cli.records.request import Allowance, term_name
 from fwl_cli.regression.design.blocks import Block, Frame, Part
@@ -156,9 +156,7 @@ def _merged(keys: Ints, weights: Floats | None, shape: tuple[int, int]) -> tuple
         keys, order = in_order(keys, height * width)
         weights = weights.take(order, mode="clip")
         del order
-    fresh = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
-    starts = np.flatnonzero(fresh)
+    starts = np.flatnonzero(opens_run(keys))
     totals = np.diff(starts, append=len(keys)).astype(float) if weights is None else np.add.reduceat(weights, starts)
     keys = keys[starts]
     rows = keys // width
