@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 MISSING = -1
 """The code of a missing level."""
+PASSES = ""
+"""The Boolean column of the rows that pass --where. No option can name it, and without a filter it is absent."""
 
 
 class Computed(Protocol):

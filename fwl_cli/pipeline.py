@@ -4,13 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, groupby, islice
-from time import perf_counter
-from typing import TypeVar
 
 from fwl_cli.batch import Batch, factor_of
-from fwl_cli.data.dataset.dataset import Dataset
 from fwl_cli.data.dataset.views import read_views
 from fwl_cli.data.execution.memory import LIBRARIES, cap_of, part_cells, plan_memory
 from fwl_cli.data.execution.packed import Packed
@@ -20,7 +17,6 @@ from fwl_cli.data.files.rows.totals import named_totals
 from fwl_cli.data.files.table import Table
 from fwl_cli.data.sample.groups import Groups
 from fwl_cli.data.sample.pool import Pool
-from fwl_cli.data.sample.sample import draw_sample
 from fwl_cli.data.spec.derived import uses
 from fwl_cli.data.spec.options import check_options
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
@@ -28,23 +24,17 @@ from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.frozen import frozen
 from fwl_cli.methods import Command, method_of
 from fwl_cli.multiple_tests import with_adjusted
-from fwl_cli.records.request import Allowance, Model, Progress, Request, Term, whole_name
+from fwl_cli.records.request import Allowance, Model, Progress, Request, Term
 from fwl_cli.records.result import Failure, Fit, Result
 from fwl_cli.records.specifications import count_of
 from fwl_cli.regression.fitted import Fitted, largest_footprint
+from fwl_cli.sample_fits import ReadClock, SampleRecords, fit_groups, fit_sample
 
-T = TypeVar("T")
 BYTES_PER_FIT = 12_000  # of the record of a fit of one term, and of its text while that is written
 BYTES_PER_PACKED_FIT = 6_000
 FITS_PER_PROCESS = 500  # that repay its start
-GROUPS_PER_TASK = 25
+GROUPS_PER_TASK = 20
 SMALL_GROUP = 2**13  # rows
-
-
-@frozen()
-class SampleRecords:
-    fits: tuple[Fit, ...]
-    failures: tuple[Failure, ...]
 
 
 @frozen()
@@ -103,36 +93,9 @@ def open_run(
         yield only
 
 
-class _ReadClock:
-    """The time spent on reading and on choosing rows, which the next fit to be reported carries."""
-
-    def __init__(self, seconds: float = 0.0) -> None:
-        self.seconds = seconds
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        start = perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds += perf_counter() - start
-
-    def timing(self, items: Iterator[T]) -> Iterator[T]:
-        while True:
-            with self.running():
-                item = next(items, None)
-            if item is None:
-                return
-            yield item
-
-    def collect(self) -> float:
-        seconds, self.seconds = self.seconds, 0.0
-        return seconds
-
-
 @contextmanager
 def _open_input(requests: Sequence[Request], progress: Progress | None, reserve: int = 0) -> Iterator["_Input"]:
-    request, clock = requests[0], _ReadClock()
+    request, clock = requests[0], ReadClock()
     with ExitStack() as stack:
         with clock.running():
             cap, names = cap_of(request.memory), set().union(*map(mentioned, requests))
@@ -151,7 +114,7 @@ class _Input:
     table: Table
     parts: Stream
     memory: Allowance
-    clock: _ReadClock
+    clock: ReadClock
 
     def read(self, models: Sequence[Roles]) -> list["Run"]:
         with self.clock.running():
@@ -210,11 +173,10 @@ class _Input:
 class Run:
     """One model on rows that have been read."""
 
-    def __init__(self, table: Table, pool: Pool, memory: Allowance, clock: _ReadClock) -> None:
+    def __init__(self, table: Table, pool: Pool, memory: Allowance, clock: ReadClock) -> None:
         self.table, self.dataset, self.memory = table, pool.dataset, memory
         self.model: Model = pool.view.model
-        self._method = method_of(self.model)
-        shares = self._method.shares_samples(self.model)
+        shares = method_of(self.model).shares_samples(self.model)
         self._outcome_sets = pool.outcome_sets() if shares else [(name,) for name in self.model.y]
         self.pool, self._clock, self._notes = pool, clock, tuple(table.notes)
         levels = {name: dictionary.series for name, dictionary in pool.dataset.dictionaries.items()}
@@ -236,13 +198,14 @@ class Run:
             return self.result(self.samples())
         from fwl_cli.data.execution.processes import in_processes
 
-        pools = self._clock.timing(map(Pool.portable, self._pools(self._bulk * BYTES_PER_FIT)))
-        tasks = ((run, self._clock.collect()) for run in iter(lambda: list(islice(pools, GROUPS_PER_TASK)), []))
-        return self.result(chain.from_iterable(in_processes(self._fit_task, tasks, processes)))
+        groups = self._clock.timing(self.pool.portable(self._pools(self._bulk * BYTES_PER_FIT)))
+        tasks = ((run, self._clock.collect()) for run in iter(lambda: list(islice(groups, GROUPS_PER_TASK)), []))
+        fit = partial(fit_groups, self._outcome_sets, self.memory)
+        return self.result(chain.from_iterable(in_processes(fit, tasks, processes)))
 
     def refit(self, pool: Pool, outcome: str, thin: Callable[[Batch], Batch]) -> FittedSample:
         """Fit again on what `thin` leaves of each batch. It may drop rows, or lower their weights as far as zero."""
-        return self._fit(pool.thinned(thin), (outcome,), _ReadClock(), bare=True)
+        return self._fit(pool.thinned(thin), (outcome,), ReadClock(), bare=True)
 
     def result(
         self, samples: Iterable[SampleRecords], keep: Callable[[Iterable[Fit]], Sequence[Fit]] = tuple
@@ -261,12 +224,6 @@ class Run:
         if failures and not fits and len(self.model.y) == 1 and not self.model.by:
             raise NotEstimableError(failures[0].message)
         return Result(self.model, fits, tuple(failures), self._notes)
-
-    def __getstate__(self) -> dict[str, object]:
-        """Another process gets its rows with each task."""
-        return {name: v for name, v in vars(self).items() if not isinstance(v, Pool | Dataset | Groups)} | {
-            "table": None
-        }
 
     @cached_property
     def _groups(self) -> Groups | None:
@@ -299,42 +256,10 @@ class Run:
         pools = self._groups.pools(max(stream.room - records, stream.room // 2))
         return reported(pools, "groups", len(self._groups), stream.progress)
 
-    def _fit_task(self, task: tuple[list[Pool], float]) -> list[SampleRecords]:
-        samples = self._fit_each(self._outcome_sets, iter(task[0]), _ReadClock(task[1]))
-        return [SampleRecords(each.fits, each.failures) for each in samples]
-
-    def _fit_each(self, sets: Sequence[Term], pools: Iterator[Pool], clock: _ReadClock) -> Iterator[FittedSample]:
+    def _fit_each(self, sets: Sequence[Term], pools: Iterator[Pool], clock: ReadClock) -> Iterator[FittedSample]:
         for pool, outcomes in clock.timing(pair for each in pools for pair in each.each_for(sets)):
             yield self._fit(pool, outcomes, clock)
 
-    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: _ReadClock, *, bare: bool = False) -> FittedSample:
-        """A `bare` fit has only the treatments' estimates."""
-        model = self._method.model_for(self.model, outcomes)
-        model = replace(model, bootstrap=None, test=()) if bare else model
-        try:
-            with clock.running():
-                sample = draw_sample(pool, outcomes, self.memory, model, self._method.optional_columns(model))
-            if model.items:
-                from fwl_cli.specifications import fit_specifications
-
-                answer = fit_specifications(self.model, sample, self._method, pool.stream.progress)
-            else:
-                answer = self._method.fit(model, sample)
-        except NotEstimableError as error:
-            return FittedSample((), tuple(Failure(name, pool.group, str(error)) for name in outcomes), None, pool)
-        records, fitted, cautions = answer.records, answer.fitted, pool.view.reader.cautions
-        fits = tuple(
-            replace(
-                fit,
-                timings={**fit.timings, "read": clock.collect()},
-                warnings=(*fit.warnings, *cautions),
-                controls={whole_name(name): use for name, use in fit.controls.items()}
-                if model.derive
-                else fit.controls,
-                transforms=pool.figures,
-            )
-            for fit in records
-            if isinstance(fit, Fit)
-        )
-        failures = tuple(record for record in records if isinstance(record, Failure))
-        return FittedSample(fits, failures, fitted, pool, answer.linear)
+    def _fit(self, pool: Pool, outcomes: tuple[str, ...], clock: ReadClock, *, bare: bool = False) -> FittedSample:
+        records, answer = fit_sample(pool, outcomes, self.memory, clock, bare=bare)
+        return FittedSample(records.fits, records.failures, answer.fitted, pool, answer.linear)

@@ -146,7 +146,7 @@ def test_a_fault_in_one_model_leaves_the_others():
 
 def test_the_first_fit_carries_the_read(monkeypatch):
     now, real = [0.0], Reader.read
-    monkeypatch.setattr(pipeline, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("fwl_cli.sample_fits.perf_counter", lambda: now[0])
     monkeypatch.setattr(Reader, "read", lambda self, *asked: now.insert(0, now[0] + 1) or real(self, *asked))
     assert [found.timings["read"] for found in run(draw(), batch=200, y="y y2 y3", by="g").fits] == [3] + [0] * 8
 

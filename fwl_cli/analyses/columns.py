@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fwl_cli.batch import PASSES
 from fwl_cli.data.dataset.whole import prepare
 from fwl_cli.data.execution.memory import cap_of, part_cells, plan_memory
 from fwl_cli.data.execution.stream import Stream, Threads
@@ -16,7 +17,6 @@ from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.ambiguities import check_case, refuse_sentinels
 from fwl_cli.data.spec.derived import DerivedReader, derived_reader, stored_reader, uses
 from fwl_cli.data.spec.names import Names
-from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
 from fwl_cli.data.spec.sql.syntax import SHIFTS, calls
 from fwl_cli.data.types.column import Column, stored_type

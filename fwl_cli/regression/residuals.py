@@ -1,8 +1,7 @@
 """The second pass: form each regression's real residuals, test them, and gather what its variance needs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import combinations
 from time import perf_counter
 
@@ -19,7 +18,6 @@ from fwl_cli.regression.partial.basis import Basis
 from fwl_cli.regression.partial.cholesky import inverse
 from fwl_cli.regression.partial.columns import Columns, Regression
 from fwl_cli.regression.partial.leverage import Leverage, leverage_of
-from fwl_cli.regression.variance import variance_of
 from fwl_cli.regression.variance.carriers import (
     ENOUGH,
     Carriers,
@@ -31,6 +29,7 @@ from fwl_cli.regression.variance.carriers import (
 )
 from fwl_cli.regression.variance.clusters.leverage import ClusterLeverage
 from fwl_cli.regression.variance.clusters.products import ClusterProducts
+from fwl_cli.regression.variance.robust import Robust
 from fwl_cli.regression.variance.sandwich import Covariance, FittedSandwich, Size, Variance
 from fwl_cli.regression.variance.scores import Scores, WideScores, finish
 
@@ -161,7 +160,7 @@ class ResidualPass:
         self, tasks: Mapping[str, Task], frame: Frame, sample: Sample, variance: Variance, clock: Clock
     ) -> None:
         self.tasks, self.frame, self.sample, self.variance, self.clock = tasks, frame, sample, variance, clock
-        self.hc1 = variance_of(replace(variance.model, se="hc1", cluster=())) if variance.model.se is None else None
+        self.hc1 = Robust(variance.model) if variance.model.se is None else None
         self.plans: dict[str, Mapping[Pair, PairPlan]] = {}
 
     def run(self, *others: "partial[Totals]") -> Totals:
@@ -239,7 +238,7 @@ class ResidualPass:
 
     def solutions(self, totals: Totals) -> dict[str, Solution]:
         """It empties `totals` of the tasks' own, so that their tables are freed one by one."""
-        shared = {id(task.basis): cache(partial(_by_cluster, task.basis, self.sample)) for task in self.tasks.values()}
+        shared = {id(task.basis): partial(_by_cluster, task.basis, self.sample, {}) for task in self.tasks.values()}
         fits = {name: self._corrected(task, totals[name]) for name, task in self.tasks.items()}
 
         def sandwich(name: str, key: str) -> FittedSandwich:
@@ -317,8 +316,10 @@ class ResidualPass:
         return {term: carriers for term, carriers in zip(doubtful, found, strict=True) if carriers}
 
 
-def _by_cluster(basis: Basis, sample: Sample, cluster: Term) -> ClusterLeverage:
-    return ClusterLeverage(ClusterProducts(basis, cluster, sample))
+def _by_cluster(basis: Basis, sample: Sample, made: dict[Term, ClusterLeverage], cluster: Term) -> ClusterLeverage:
+    if cluster not in made:
+        made[cluster] = ClusterLeverage(ClusterProducts(basis, cluster, sample))
+    return made[cluster]
 
 
 def _norms(found: Totals) -> Floats:

@@ -10,10 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from fwl_cli.batch import Batch, Mask
+from fwl_cli.batch import PASSES, Batch, Mask
 from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.spec.derived import DerivedReader
-from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.types.sentinels import Extremes, find_extremes
 from fwl_cli.frozen import frozen
 

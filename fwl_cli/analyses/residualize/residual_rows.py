@@ -25,11 +25,12 @@ from fwl_cli.data.write.cells import InputColumns, beside, spread
 from fwl_cli.data.write.output import check_apart, check_destination, frame_format, write_frames
 from fwl_cli.errors import InputError, NotEstimableError
 from fwl_cli.frozen import frozen
-from fwl_cli.pipeline import Run, SampleRecords, open_run
+from fwl_cli.pipeline import Run, open_run
 from fwl_cli.records.request import Progress, Request
 from fwl_cli.records.result import Result
 from fwl_cli.regression.fitted import Fitted
 from fwl_cli.report.formats.escape import spreadsheet
+from fwl_cli.sample_fits import SampleRecords
 
 SUFFIX = "_resid"
 WRITER_BYTES, PASS_BYTES = 100 * 2**20, 40 * 2**20  # the latter for a second pass beside that of the residuals

@@ -9,10 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fwl_cli.batch import Mask
+from fwl_cli.batch import PASSES, Mask
 from fwl_cli.data.dataset.dataset import Summary, as_array
 from fwl_cli.data.files.table import Table
-from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen

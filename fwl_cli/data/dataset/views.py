@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from fwl_cli.batch import PASSES
 from fwl_cli.data.dataset.dataset import Columns, Dataset, Summary, as_array, read_dataset
 from fwl_cli.data.dataset.dictionary import as_factor
 from fwl_cli.data.dataset.faults import Fault, find_faults, refuse_faults, refuse_tiny
@@ -14,7 +15,6 @@ from fwl_cli.data.dataset.whole import Stored, prepare
 from fwl_cli.data.execution.stream import Stream
 from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.derived import DerivedReader, derived_reader, stored_reader
-from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.data.spec.sql.whole import Shift
 from fwl_cli.data.types.column import Column

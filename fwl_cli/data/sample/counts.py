@@ -29,6 +29,11 @@ class Rule:
     lagged: frozenset[str] = frozenset()  # those of `gaps` that rest on a lag
     placing: tuple[str, ...] = ()  # --time and --panel: a row that lacks a lag for want of these is incomplete
 
+    @property
+    def keeps_all(self) -> bool:
+        """And no row has a missing level, or stands for several."""
+        return not (self.keep or self.gaps or self.weights or self.frequencies or self.optional)
+
     def missing(self, batch: Batch, name: str) -> Mask:
         found: Mask = batch.codes[(name,)] == MISSING if (name,) in batch.codes else np.isnan(batch.column(name))
         return found
@@ -144,6 +149,8 @@ class Counts:
 
 def count(stream: Stream, rule: Rule, factors: Mapping[Term, Keys], watched: Collection[Term] = ()) -> Counts:
     """One pass. `watched` are the factors whose emptied levels are wanted."""
+    if rule.keeps_all and not factors and stream.resident and not stream.steps:
+        return Counts(rows := sum(map(len, stream.items)), rows)
     total = Counts()
     kept = {factor: LevelCounter(keys) for factor, keys in factors.items()}
     lost = {factor: LevelCounter(factors[factor]) for factor in watched if rule.gaps}

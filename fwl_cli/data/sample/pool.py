@@ -1,74 +1,65 @@
-"""The rows that a model's samples are drawn from."""
+"""A model's rows together with the dataset that they are from, so that they can be read again."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields, replace
 from itertools import chain
 
 import numpy as np
 import polars as pl
 
-from fwl_cli.batch import Batch, Ints, Mask
+from fwl_cli.batch import Batch, Ints, factors_of
 from fwl_cli.data.dataset.dataset import Dataset
 from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
-from fwl_cli.data.sample.counts import Keys, Rule
-from fwl_cli.data.spec.program import PASSES
-from fwl_cli.data.spec.transforms import Figures
+from fwl_cli.data.sample.candidates import Candidates, Traits, passes
+from fwl_cli.data.spec.derived import is_number
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import present
-from fwl_cli.records.request import Term, Value
+from fwl_cli.records.request import Term, union
 
 NARROW_READ = 24 * 2**20  # bytes that a read of few columns leaves of its thread's share
 JOINED_ROWS = 2**14
 
 
-@frozen()
-class Pool:
-    """All of a dataset's rows, or one group's. Those that fail the filter are still among them."""
-
+@frozen(kw_only=True)
+class Pool(Candidates):
     dataset: Dataset  # under the model's own names
     view: View
-    stream: Stream
-    size: int  # rows, at most
-    whole: bool = True  # so that the dataset's counts are the pool's
-    group: Mapping[str, Value] | None = None
-    ungrouped: int = 0  # rows that pass the filter and are in no group
-    figures: Mapping[str, Figures] | None = None  # that its aggregates and transforms found
 
     @staticmethod
     def of(shared: Dataset, view: View, room: int) -> "Pool":
-        dataset = shared.select(view.numbers, view.factors)
-        return Pool(
-            dataset,
-            view,
-            replace(dataset.stream(view), room=room),
-            dataset.size,
-            figures=view.reader.program.figures(None),
+        dataset, reader, schema = shared.select(view.numbers, view.factors), view.reader, view.reader.schema
+        traits = Traits(
+            model=view.model,
+            dictionaries=dataset.dictionaries,
+            gaps=dataset.gaps,
+            coarse=dataset.coarse,
+            categories=reader.categories,
+            worded=frozenset(name for name in reader.categories if not is_number(schema[name])),
+            lagged=reader.lagged,
+            placing=reader.roles.placing,
+            cautions=reader.cautions,
         )
+        stream, figures = replace(dataset.stream(view), room=room), reader.program.figures(None)
+        return Pool(traits=traits, stream=stream, size=dataset.size, figures=figures, dataset=dataset, view=view)
 
     @property
     def row_bytes(self) -> int:
         """At most."""
         return 8 * len(self.view.numbers) + 4 * len(self.view.factors) + 8
 
-    def keys(self, factors: Sequence[Term]) -> dict[Term, Keys]:
-        dictionaries = self.dataset.dictionaries
-        return {f: Keys(f, tuple(len(dictionaries[name]) for name in f), self.size) for f in factors}
-
-    def rule(self, columns: Sequence[str]) -> Rule:
-        """Rows that pass the filter and have all of `columns`."""
-        return Rule(_passes if self.view.model.where else None, tuple(filter(self.dataset.gaps.__contains__, columns)))
-
     def thinned(self, thin: Callable[[Batch], Batch]) -> "Pool":
         return replace(self, stream=self.stream.then(thin).held(), whole=False)
 
-    def portable(self) -> "Pool":
-        """With its own rows only, to be sent to another process."""
-        dataset, reader = replace(self.dataset, parts=Stream((), self.stream.workers), batches=None), self.view.reader
-        if not reader.program.whole:
-            return replace(self, dataset=dataset)
-        reader = replace(reader, program=replace(reader.program, assignments=()))  # They hold every group's figures.
-        return replace(self, dataset=dataset, view=replace(self.view, reader=reader))
+    def portable(self, groups: Iterable["Pool"]) -> Iterator[Candidates]:
+        """Its groups, each with its own rows only, to be sent to another process."""
+        model = self.view.model
+        needless = set(model.by) - set(union(factors_of(model, self.traits.categories)))
+        traits = replace(
+            self.traits, dictionaries={n: d for n, d in self.dataset.dictionaries.items() if n not in needless}
+        )
+        names = [field.name for field in fields(Candidates) if field.name != "traits"]
+        return (Candidates(traits=traits, **{name: getattr(pool, name) for name in names}) for pool in groups)
 
     def outcome_sets(self) -> list[tuple[str, ...]]:
         """Outcomes that are missing in the same rows share a sample, and so most of their work."""
@@ -124,9 +115,5 @@ def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
             run = []
 
 
-def _passes(batch: Batch) -> Mask:
-    return np.asarray(batch.column(PASSES), bool)
-
-
 def _codes_that_pass(batch: Batch) -> dict[Term, Ints]:
-    return {factor: present(codes) for factor, codes in batch.only(_passes(batch)).codes.items()}
+    return {factor: present(codes) for factor, codes in batch.only(passes(batch)).codes.items()}

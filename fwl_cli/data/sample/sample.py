@@ -1,4 +1,4 @@
-"""From a pool of rows to the sample of one fit: one mask, and one lookup from the dataset's codes to the sample's."""
+"""From candidate rows to the sample of one fit: one mask, and one lookup from the dataset's codes to the sample's."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +7,10 @@ from functools import partial
 import numpy as np
 
 from fwl_cli.batch import MISSING, Batch, Computed, Ints, Levels, Mask, Sample, factor_of, factors_of
-from fwl_cli.data.dataset.views import View
 from fwl_cli.data.execution.stream import Stream
+from fwl_cli.data.sample.candidates import Candidates, Traits
 from fwl_cli.data.sample.counts import Coder, Counts, Keys, Rule, count
-from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.sample.singletons import peel_singletons
-from fwl_cli.data.spec.derived import is_number
 from fwl_cli.errors import NotEstimableError
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Allowance, Model, Term, term_name
@@ -65,48 +63,55 @@ class DrawnSample(Sample):
 
 
 def draw_sample(
-    pool: Pool, outcomes: tuple[str, ...], memory: Allowance, model: Model | None = None, optional: Collection[str] = ()
+    rows: Candidates,
+    outcomes: tuple[str, ...],
+    memory: Allowance,
+    model: Model | None = None,
+    optional: Collection[str] = (),
 ) -> DrawnSample:
-    """`model` may use fewer columns than the pool's own. A missing value in an `optional` column drops no row."""
-    dataset, model, categories = pool.dataset, model or pool.view.model, pool.view.reader.categories
-    keys = pool.keys(factors_of(model, categories))
-    rule = pool.rule([*outcomes, *(name for name in model.columns[len(model.y) :] if name not in optional)])
-    rule = replace(rule, weights=model.weight_column, frequencies=model.freq_weights)
-    rule = replace(
-        rule, optional=dataset.gaps.intersection(optional), lagged=pool.view.reader.lagged.intersection(rule.gaps)
+    """`model` may use fewer columns than were read. A missing value in an `optional` column drops no row."""
+    traits, stream, model = rows.traits, rows.stream, model or rows.traits.model
+    keys = rows.keys(factors_of(model, traits.categories))
+    gaps = rows.gaps([*outcomes, *(name for name in model.columns[len(model.y) :] if name not in optional)])
+    lagged, others = traits.lagged.intersection(gaps), traits.gaps.difference(gaps, model.y)
+    rule = Rule(
+        keep=rows.keep,
+        gaps=gaps,
+        weights=model.weight_column,
+        frequencies=model.freq_weights,
+        optional=traits.gaps.intersection(optional),
+        lagged=lagged,
+        placing=tuple(name for name in traits.placing if name in others) if lagged else (),
     )
-    if rule.lagged:
-        others = dataset.gaps.difference(rule.gaps, model.y)
-        rule = replace(rule, placing=tuple(name for name in pool.view.reader.roles.placing if name in others))
-    if pool.whole and rule == Rule() and all(len(factor) == 1 for factor in keys):
-        # No row can drop out, so the dataset's counts spare a pass.
-        levels = {f: (np.arange(keys[f].span), dataset.dictionaries[f[0]].counts.copy()) for f in keys}
-        counts = Counts(pool.size, pool.size, levels=dict(levels))
+    if rule.keeps_all and rows.whole and all(len(factor) == 1 for factor in keys):
+        # The dataset's counts spare a pass.
+        levels = {f: (np.arange(keys[f].span), traits.dictionaries[f[0]].counts.copy()) for f in keys}
+        counts = Counts(rows.size, rows.size, levels=dict(levels))
     else:
-        counts = count(pool.stream, rule, keys, [f for f in keys if f in (*model.absorb, *model.cluster)])
-    chosen = _select(pool.stream, model, rule, keys, counts)
+        counts = count(stream, rule, keys, [f for f in keys if f in (*model.absorb, *model.cluster)])
+    chosen = _select(stream, model, rule, keys, counts)
     sample = DrawnSample(
         source=chosen.source,
-        all_rows=pool.stream.then(chosen.recode),
-        read_rows=pool.stream,
+        all_rows=stream.then(chosen.recode),
+        read_rows=stream,
         model=model,
         outcomes=outcomes,
         rows=counts.rows - chosen.singletons,
         n=counts.n - chosen.singletons,
-        factors={f: Levels(tuple(dataset.dictionaries[name] for name in f), found) for f, found in chosen.keys.items()},
-        categories=categories,
-        coarse=dataset.coarse,
+        factors={f: Levels(tuple(traits.dictionaries[name] for name in f), found) for f, found in chosen.keys.items()},
+        categories=traits.categories,
+        coarse=traits.coarse,
         weights=counts.weights,
         memory=memory,
-        group=pool.group,
-        ungrouped=pool.ungrouped,
+        group=rows.group,
+        ungrouped=rows.ungrouped,
         dropped=DroppedRows(counts.rejected, counts.missing, counts.zero_weight, chosen.singletons, counts.lagged),
-        missing_by_column={name: rows for name in rule.gaps + rule.placing if (rows := counts.missing_by_column[name])},
+        missing_by_column={name: n for name in rule.gaps + rule.placing if (n := counts.missing_by_column[name])},
         emptied=counts.emptied,
     )
     if not sample.rows:
         raise no_rows(sample.dropped, sample.missing_by_column)
-    _refuse_identifiers(sample, pool.view)
+    _refuse_identifiers(sample, traits)
     return sample
 
 
@@ -165,11 +170,10 @@ def no_rows(dropped: DroppedRows, missing_by_column: Mapping[str, int]) -> NotEs
     return NotEstimableError(f"No rows are left: {found}." if found else "The file has a header but no rows.")
 
 
-def _refuse_identifiers(sample: Sample, view: View) -> None:
-    model, schema = view.model, view.reader.schema
-    for term in model.regressors:
+def _refuse_identifiers(sample: Sample, traits: Traits) -> None:
+    for term in traits.model.regressors if traits.worded else ():
         factor = factor_of(term, sample.categories)
-        if not factor or all(is_number(schema[name]) for name in factor):
+        if traits.worded.isdisjoint(factor):
             continue
         levels = len(sample.factors[factor])
         if levels > max(1, NEARLY_EVERY_ROW * sample.n):

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from fwl_cli.batch import PASSES
 from fwl_cli.data.files.table import Table
 from fwl_cli.data.spec.ambiguities import (
     case_twins,
@@ -21,7 +22,7 @@ from fwl_cli.data.spec.ambiguities import (
     refuse_sentinels,
 )
 from fwl_cli.data.spec.moderators import Moderator, lacking_moderators
-from fwl_cli.data.spec.program import PASSES, Program, compile_program
+from fwl_cli.data.spec.program import Program, compile_program
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.data.spec.sql.operands import Operand, Scope
 from fwl_cli.data.spec.sql.steps import Readings, Verdicts

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from fwl_cli.batch import PASSES
 from fwl_cli.data.spec.expressions import compile_in, evaluation_fault
 from fwl_cli.data.spec.roles import Roles
 from fwl_cli.data.spec.sql.operands import HIDDEN, Context, Operand, Scope
@@ -17,9 +18,6 @@ from fwl_cli.data.spec.transforms import Figures
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
 from fwl_cli.records.request import Model, Value, term_name, union
-
-PASSES = ""
-"""The Boolean column of the rows that pass --where. No option can name it, and without a filter it is absent."""
 
 _FINAL = HIDDEN + "final "
 

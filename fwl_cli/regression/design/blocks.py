@@ -152,22 +152,26 @@ class Frame:
         cells = BLOCK_CELLS * (1 + (width > 32))  # Each column of each block costs Python calls.
         count = -(-total // max(LEAST_ROWS, cells // max(width, least_width, 8)))
         length = -(-total // max(count, 1))
-        buffer = np.empty(width * length)
+        buffer = np.empty((width, length))
+        buffer[0] = 1
         for start in range(0, total, max(length, 1)):
             rows = slice(start, min(start + length, total))
-            values = buffer[: width * (rows.stop - start)].reshape(width, -1)
-            values[0], first = 1, 1
+            if rows.stop - start < length:
+                buffer = buffer.reshape(-1)[: width * (rows.stop - start)].reshape(width, -1)
+            first = 1
             for expansion in self.expansions:
-                if not expansion.wide:
-                    self._fill(values[first : (first := first + len(expansion.columns))], expansion, batch, rows)
+                if expansion.slots is None:
+                    centre = self.centre[expansion.columns.start]
+                    np.subtract(_product(expansion, batch, rows), centre, out=buffer[first], dtype=float)
+                    first += 1
+                elif not expansion.wide:
+                    self._fill_levels(buffer[first : (first := first + len(expansion.columns))], expansion, batch, rows)
             weights = batch.column(self.weights, rows).astype(float, copy=False) if self.weights else None
-            yield Block(self, batch, rows, values, weights)
+            yield Block(self, batch, rows, buffer, weights)
 
-    def _fill(self, values: Floats, expansion: Expansion, batch: Batch, rows: slice) -> None:
+    def _fill_levels(self, values: Floats, expansion: Expansion, batch: Batch, rows: slice) -> None:
+        assert expansion.slots is not None
         columns = expansion.columns
-        if expansion.slots is None:
-            np.subtract(_product(expansion, batch, rows), self.centre[columns.start], out=values[0], dtype=float)
-            return
         values[:] = -self.centre[columns.start : columns.stop, None]
         slots = expansion.slots[batch.codes[expansion.factor][rows]]
         present = np.flatnonzero(slots >= 0)

@@ -17,6 +17,8 @@ LEVERAGE_ONE = 1e-9  # a row this close to a leverage of 1 is fitted exactly, an
 
 
 class Robust(Variance):
+    """HC1, where the model names no SE."""
+
     @property
     def units(self) -> Sequence[Term]:
         return (ROWS,)
@@ -44,5 +46,5 @@ class Robust(Variance):
 
     def covariance(self, sandwich: Sandwich) -> Covariance:
         n, df = sandwich.size.n, sandwich.size.df
-        correction = n / df if self.model.se == "hc1" else 1.0
+        correction = n / df if self.model.se in ("hc1", None) else 1.0
         return Covariance(sandwich.around(sandwich.gathered["meat"]) * correction, df, correction=correction)

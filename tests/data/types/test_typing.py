@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from fwl_cli.batch import PASSES
 from fwl_cli.data.csv import delimited
 from fwl_cli.data.files.opening import open_table
 from fwl_cli.data.spec.derived import derived_reader, stored_reader
-from fwl_cli.data.spec.program import PASSES
 from fwl_cli.data.spec.roles import assign_roles, mentioned
 from fwl_cli.errors import InputError
 from fwl_cli.records.request import Reading, Request
