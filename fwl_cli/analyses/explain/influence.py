@@ -44,8 +44,9 @@ class Influence:
     def rows(self, unit: float, refitted: Callable[[int], float | None]) -> tuple[InfluentialRow, ...]:
         """`unit` scales a pull to the coefficient, and `refitted` gives the change without the row at a place."""
         changes: dict[int, float | None] = {}
-        changes.update(zip(self.largest.rows.tolist(), (0.0 - unit * self.largest.details[0]).tolist(), strict=True))
-        changes.update((place, refitted(place)) for place in self.delicate.rows.tolist())
+        _, places, (pulls,) = self.largest.ranked()
+        changes.update(zip(places.tolist(), (0.0 - unit * pulls).tolist(), strict=True))
+        changes.update((place, refitted(place)) for place in self.delicate.ranked().rows.tolist())
         found = [InfluentialRow(place + 1, change) for place, change in changes.items()]
         sizes = rounded(np.abs([np.inf if row.change is None else row.change for row in found]))
         return tuple(found[i] for i in np.argsort(-sizes, kind="stable")[:ROWS_KEPT])

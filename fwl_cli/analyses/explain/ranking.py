@@ -1,6 +1,7 @@
 """Find the largest values among any number of rows, in bounded memory. Both summaries merge."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,13 +41,19 @@ class Histogram:
         return low if found else 0.0, high
 
 
+class Ranked(NamedTuple):
+    scores: Floats
+    rows: Ints
+    details: Floats  # (details, rows)
+
+
 class Largest:
     """The `size` rows of the largest score above `floor`, each with some details. Of equals, the earlier row wins."""
 
     def __init__(self, size: int, details: int, floor: float) -> None:
         self.size, self.floor = size, floor
-        self.rows: Ints = np.zeros(0, np.int64)
-        self.scores, self.details = np.zeros(0), np.zeros((details, 0))
+        self._pieces: list[Ranked] = [Ranked(np.zeros(0), np.zeros(0, np.int64), np.zeros((details, 0)))]
+        self._held = 0
 
     def offer(self, scores: Floats, rows: Ints, details: Sequence[Floats] | Floats) -> None:
         chosen = np.flatnonzero(scores > self.floor)
@@ -56,15 +63,24 @@ class Largest:
         if len(chosen) > self.size:
             best = scores >= np.partition(scores, -self.size)[-self.size]
             chosen, scores = chosen[best], scores[best]
-        scores, rows = np.concatenate([self.scores, scores]), np.concatenate([self.rows, rows[chosen]])
-        added = np.array([detail[chosen] for detail in details]).reshape(len(self.details), len(chosen))
-        order = np.lexsort((rows, -scores))[: self.size]
-        self.scores, self.rows, self.details = scores[order], rows[order], np.hstack([self.details, added])[:, order]
-        if len(order) == self.size:
-            self.floor = float(self.scores[-1])
+        added = np.array([detail[chosen] for detail in details]).reshape(len(details), len(chosen))
+        self._pieces.append(Ranked(scores, rows[chosen], added))
+        self._held += len(chosen)
+        if self._held >= 2 * self.size:  # Sorting after every offer would take time in the square of the rows.
+            self.ranked()
 
     def merge(self, other: "Largest") -> None:
-        self.offer(other.scores, other.rows, other.details)
+        for piece in other._pieces:
+            self.offer(*piece)
+
+    def ranked(self) -> Ranked:
+        """The largest first."""
+        scores, rows, details = map(np.hstack, zip(*self._pieces, strict=True))
+        order = np.lexsort((rows, -scores))[: self.size]
+        self._pieces, self._held = [Ranked(scores[order], rows[order], details[:, order])], len(order)
+        if len(order) == self.size:
+            self.floor = float(scores[order[-1]])
+        return self._pieces[0]
 
 
 def rounded(values: Floats) -> Floats:

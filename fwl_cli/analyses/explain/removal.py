@@ -70,11 +70,11 @@ class Candidates:
 
     def queue(self) -> Queue:
         """It ends before the term would have no variation left."""
-        *details, copies = self.largest.details
+        _, rows, (*details, copies) = self.largest.ranked()
         repeats = np.diff(np.minimum(np.cumsum(copies), self.limit), prepend=0).astype(np.intp)
         pulls, shares, squares = (np.cumsum(np.repeat(detail, repeats)) for detail in details)
         end = int(np.searchsorted(shares, 1 - 1e-9))
-        return Queue(np.repeat(self.largest.rows, repeats)[:end], pulls[:end], shares[:end], squares[:end])
+        return Queue(np.repeat(rows, repeats)[:end], pulls[:end], shares[:end], squares[:end])
 
 
 @frozen()

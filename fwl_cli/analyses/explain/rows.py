@@ -59,7 +59,7 @@ class TermRows:
         search = Search(goal, partial(refits.without, term=self.term), bool(refits.run.model.freq_weights))
         queue = self.candidates[goal].queue()
         predicted = goal.predict(queue, self.unit, refits.fit.n - refits.fit.parameters)
-        single = search.among_singles(self.influence.delicate.rows.tolist())
+        single = search.among_singles(self.influence.delicate.ranked().rows.tolist())
         return single or search.along(queue.places, predicted, effort)
 
 
