@@ -107,7 +107,7 @@ class TextPiece:
             return None
         read, floats = sorted({*positions, self.width - 1}), list(map(str, hints.floats))
         with suppress(pl.exceptions.PolarsError):
-            frame = self._parse(data, read, hints)
+            frame = self._parse(data, read, hints, quoted=False)
             may_be_empty = all(frame.get_column(name).has_nulls() for name in floats) and (
                 frame.select(pl.all_horizontal(pl.col(floats).is_null()).any()).item()
             )
@@ -123,29 +123,33 @@ class TextPiece:
     def _parse_checked(self, data: bytes, positions: Sequence[int], hints: Hints) -> pl.DataFrame:
         records = self._records(data)
         read = sorted({*positions, self.width - 1} if self.spare else {*positions})
+        quoted = b'"' in records.data
         try:
-            frame = self._parse(records.data, read, hints)
+            frame = self._parse(records.data, read, hints, quoted=quoted)
         except pl.exceptions.ComputeError:
-            frame = self._parse(records.data, read, Hints(), ragged=True)
+            frame = self._parse(records.data, read, Hints(), quoted=quoted, ragged=True)
         frame = _filled(frame, records)
         if self.spare and len(rows := (frame[:, -1].str.strip_chars() != "").arg_true()):
             raise InputError(f"There are more cells than the header has at {self.locate(rows[0])} of {self.file.name}.")
         return frame
 
-    def _parse(self, data: bytes, positions: Sequence[int], hints: Hints, ragged: bool = False) -> pl.DataFrame:
+    def _parse(
+        self, data: bytes, positions: Sequence[int], hints: Hints, *, quoted: bool, ragged: bool = False
+    ) -> pl.DataFrame:
         """Polars compares every cell with every mark, so it first gets only those that are likely to occur."""
-        cells = set(re.split(f'[{re.escape(self.separator)}\r\n"]', data[:_PROBE_BYTES].decode(errors="ignore")))
-        likely = tuple(mark for mark in hints.marks if mark in cells or (mark == "NA" and b"N" in data))
-        if hints.floats and not hints.keep_na and likely != hints.marks:
-            with suppress(pl.exceptions.ComputeError):
-                return self._read(data, positions, replace(hints, marks=likely), ragged)
-        return self._read(data, positions, hints, ragged)
+        if hints.floats and not hints.keep_na:
+            cells = data[:_PROBE_BYTES].translate(bytes.maketrans(b'\r"' + self.separator.encode(), b"\n\n\n"))
+            likely = tuple(m for m in hints.marks if f"\n{m}\n".encode() in cells or (m == "NA" and b"N" in data))
+            if likely != hints.marks:
+                with suppress(pl.exceptions.ComputeError):
+                    return self._read(data, positions, replace(hints, marks=likely), quoted, ragged)
+        return self._read(data, positions, hints, quoted, ragged)
 
-    def _read(self, data: bytes, positions: Sequence[int], hints: Hints, ragged: bool) -> pl.DataFrame:
+    def _read(self, data: bytes, positions: Sequence[int], hints: Hints, quoted: bool, ragged: bool) -> pl.DataFrame:
         # Asked for decimal commas, Polars still takes a point as decimal, and would read 1.234 for 1234.
         hide = bool(hints.floats) and hints.decimal == "," and b"." in data
         if hide and (_HIDDEN_POINT.encode() in data or self.separator == "."):
-            return self._read(data, positions, Hints(), ragged)
+            return self._read(data, positions, Hints(), quoted, ragged)
         marks = [mark.replace(".", _HIDDEN_POINT) if hide else mark for mark in hints.marks if hints.floats]
         frame = pl.read_csv(
             data.replace(b".", _HIDDEN_POINT.encode()) if hide else data,
@@ -154,7 +158,7 @@ class TextPiece:
             schema={str(at): pl.Float64 if at in hints.floats else pl.String for at in range(self.width)},
             columns=list(positions) if len(positions) < self.width else None,
             separator=self.separator,
-            quote_char='"' if b'"' in data else None,
+            quote_char='"' if quoted else None,
             decimal_comma=hints.decimal == ",",
             null_values=dict.fromkeys(map(str, hints.floats), "NA") if hints.keep_na else marks or None,
             missing_columns="insert",
