@@ -24,7 +24,10 @@ from fwl_cli.regression.variance.carriers import (
     are_exact,
     carriers_in,
     effective_numbers,
+    extent,
     few_carriers,
+    is_bound_likely,
+    least_numbers,
     shares,
 )
 from fwl_cli.regression.variance.clusters.leverage import ClusterLeverage
@@ -126,11 +129,17 @@ class _Probe:
     variance: Variance
     hc1: Variance | None
     levers: Floats | Formula | None
+    bounded: bool  # G* is bounded from the columns' extent, and no lever is formed
     parts: Sequence[Part] | None  # of wide regressors
     plans: Mapping[Pair, PairPlan]
     controls: int  # how many of the built columns, from the first, the formed ones are tested against
     factors: Sequence[Part]  # and which dummies
     timer: str
+
+    @property
+    def width(self) -> int:
+        """Of its work on a row."""
+        return max(len(self.formed), len(self.levers) if isinstance(self.levers, Formula) else 0)
 
     def __call__(self, block: Block, leverage: Floats | None, clock: Clock) -> Totals:
         with clock(self.timer):
@@ -152,6 +161,8 @@ class _Probe:
         if self.levers is not None:
             levers = self.levers(block) if isinstance(self.levers, Formula) else x if len(x) == 1 else self.levers @ x
             totals["shares"] = shares(self.variance, block, levers, pooled=True)
+        if self.bounded:
+            totals["extent"] = extent(self.variance, block)
         return totals
 
 
@@ -169,8 +180,7 @@ class ResidualPass:
         bases = {id(task.basis): task.basis for task in self.tasks.values() if self.variance.needs_leverage}
         leverages = {key: leverage_of(basis) for key, basis in bases.items()}
         keys = {name: id(task.basis) for name, task in self.tasks.items()}
-        widths = [len(task.scale) + len(task.regression.residuals) for task in self.tasks.values()]
-        width = max(*widths, *(leverage.width for leverage in leverages.values()), 0)
+        width = max([probe.width for probe in probes.values()] + [each.width for each in leverages.values()])
         start = perf_counter()
         measure = partial(_measure, probes, keys, leverages, others)
         totals = self.frame.total(self.sample.source, measure, "residuals", width)
@@ -186,7 +196,9 @@ class ResidualPass:
         with self.clock(task.timer):
             formed = task.formed.formula()
         levers: Floats | Formula | None = None
-        if task.carried and self.variance.units:
+        carried = task.carried and bool(self.variance.units)
+        bounded = carried and task.wide and is_bound_likely(self.variance, self.sample, len(task.names))
+        if carried and not bounded:
             levers = (task.levers @ task.regressors).formula() if task.wide else task.levers
         parts: list[Part] = [*effects, *frame.wide]
         # A variance sums its scores either by level or row by row.
@@ -200,6 +212,7 @@ class ResidualPass:
             self.variance,
             self.hc1 if task.with_hc1 else None,
             levers,
+            bounded,
             parts if task.wide else None,
             plans,
             int(np.searchsorted(frame.built, last, side="right")) if task.tested else 0,
@@ -244,7 +257,9 @@ class ResidualPass:
         def sandwich(name: str, key: str) -> FittedSandwich:
             task, found, (_, bread, rss) = self.tasks[name], totals[name].pop(key), fits[name]
             x = task.regressors.formula() if task.wide and found else None
-            gathered = {key: finish(found.pop(key), x, self.plans[name]) for key in list(found)}
+            gathered = {
+                key: finish(found.pop(key), x, self.plans[name], self.sample.memory.threads) for key in list(found)
+            }
             columns = task.regressors, task.regression.residuals
             terms = task.names, task.rows * task.scale, task.scaled_picks
             return FittedSandwich(
@@ -285,7 +300,7 @@ class ResidualPass:
         if task.tested:
             real = _norms(found) > noise
             orthogonality = float((self._drift(task, found)[real] / _norms(found)[real]).max(initial=0))
-        carriers = self._carriers(task, found["shares"]) if "shares" in found else {}
+        carriers = self._carriers(task, found)
         return Solution(
             names=task.names,
             rows=task.rows * task.scale,
@@ -306,13 +321,20 @@ class ResidualPass:
             by_cluster=by_cluster,
         )
 
-    def _carriers(self, task: Task, pooled: Totals) -> dict[int, Carriers]:
-        if are_exact(pooled, self.variance, self.sample):
-            return {term: found for term, found in enumerate(carriers_in(pooled, self.variance, self.sample)) if found}
-        doubtful = np.flatnonzero(effective_numbers(pooled, self.variance.units).min(axis=0) < ENOUGH).tolist()
-        if not doubtful:
+    def _carriers(self, task: Task, totals: Totals) -> dict[int, Carriers]:
+        """The terms that a bound on G* leaves in doubt take a pass of their own."""
+        variance, sample = self.variance, self.sample
+        if "extent" in totals:
+            least = least_numbers(totals["extent"], (task.levers @ task.regressors).formula(), variance.units)
+        elif "shares" not in totals:
             return {}
-        found = few_carriers(task.levers[doubtful] @ task.regressors, self.variance, self.frame, self.sample)
+        elif are_exact(totals["shares"], variance, sample):
+            return {term: found for term, found in enumerate(carriers_in(totals["shares"], variance, sample)) if found}
+        else:
+            least = effective_numbers(totals["shares"], variance.units).min(axis=0)
+        if not (doubtful := np.flatnonzero(least < ENOUGH).tolist()):
+            return {}
+        found = few_carriers(task.levers[doubtful] @ task.regressors, variance, self.frame, sample)
         return {term: carriers for term, carriers in zip(doubtful, found, strict=True) if carriers}
 
 

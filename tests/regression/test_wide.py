@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from fwl_cli.regression import residuals
 from fwl_cli.regression.design import blocks, pairs, terms
+from fwl_cli.regression.variance import carriers, scores
 from tests.frames import fit
 from tests.oracle import Dense, assert_matches, dummies
 
@@ -13,6 +15,7 @@ N, LEVELS = 1500, 20
 @pytest.fixture(autouse=True, params=["dense pairs", "sparse pairs"])
 def wide(request, monkeypatch):
     monkeypatch.setattr(terms, "WIDE_CELLS", 0)
+    monkeypatch.setattr(scores, "BAND_CELLS", 1000)
     if request.param == "sparse pairs":
         monkeypatch.setattr(pairs, "SMALL_CELLS", 0)
 
@@ -54,6 +57,32 @@ def test_slopes_by_level_as_treatments_and_controls(d, redundant):
     dense = Dense(d["y"], dummies(d["t"]) * d["x"][:, None], controls, d["w"])
     assert_matches(found, dense, dense.vcov("hc1"))
     assert (found.parameters, found.shared_partialling) == (dense.k, redundant)
+
+
+@pytest.mark.parametrize("cluster", [None, "pair", "u"])
+@pytest.mark.parametrize("shape", ["levels", "effects", "absorbed slopes", "slopes as treatments", "weights"])
+def test_the_bound_on_the_effective_number_hides_no_thin_level(d, cluster, shape, monkeypatch):
+    bounds, least_numbers = [], carriers.least_numbers
+    monkeypatch.setattr(carriers, "CLUSTERS_PER_TERM", 0)
+    monkeypatch.setattr(residuals, "least_numbers", lambda *given: bounds.append(least_numbers(*given)) or bounds[-1])
+    d = d | {"pair": np.arange(N) // 2, "t": np.r_[[20] * 3, [21] * 9, d["t"][12:]], "x": d["x"] * 30}
+    levels, w = dummies(d["t"]), d["w"] if shape == "weights" else None
+    x, controls, options = levels[:, 1:], [d["a"], np.ones(N)], {"treat": "t", "controls": "a"}
+    if shape == "effects":
+        controls, options["absorb"] = [*controls, dummies(d["g"]), dummies(d["v"])], "g v"
+    elif shape == "absorbed slopes":
+        controls, options["absorb"] = [*controls, dummies(d["g"]), dummies(d["g"]) * d["x"][:, None]], "g[x]"
+    elif shape == "slopes as treatments":
+        x, controls, options = levels * d["x"][:, None], [levels], {"treat": "x:t", "controls": "t"}
+    options |= {"cluster": cluster} if cluster else {"se": "hc1"}
+    found = fit(d, batch=400, categorical="t", weights=None if w is None else "w", **options)
+    shares = Dense(d["y"], x, controls, w).influence ** 2
+    shares = dummies(d[cluster]).T @ shares if cluster else shares
+    effective = shares.sum(axis=0) ** 2 / (shares**2).sum(axis=0)
+    assert (bounds[0] <= effective * (1 + 1e-9)).all() and (effective[-2:] < 20).all()
+    assert (bounds[0] > 20).any() or shape != "levels" or cluster == "u"
+    expected = [found.df if one >= 20 else max(one - 1, 1) if one >= 1.5 else None for one in effective]
+    assert [estimate.df for estimate in found.estimate.values()] == pytest.approx(expected)
 
 
 def test_instruments_of_many_levels(d):

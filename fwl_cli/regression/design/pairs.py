@@ -201,6 +201,15 @@ def as_scipy(matrix: Matrix) -> Matrix:
     return matrix.scipy if isinstance(matrix, Sparse | Transposed) else matrix
 
 
+def by_rows(matrix: Matrix) -> Matrix:
+    return matrix.in_order() if isinstance(matrix, Sparse) else matrix
+
+
+def band_of(matrix: Matrix, rows: slice) -> Matrix:
+    """Of a matrix from `by_rows`."""
+    return matrix.band(rows) if isinstance(matrix, Sparse) else matrix[rows]
+
+
 def in_threads(function: Callable[[Any], T], items: Sequence[Any], threads: int) -> Iterator[T]:
     """Results in order."""
     if min(len(items), threads) < 2:

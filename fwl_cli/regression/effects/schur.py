@@ -17,7 +17,7 @@ from fwl_cli.batch import Floats, Mask
 from fwl_cli.frozen import frozen
 from fwl_cli.keys import present
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, as_scipy, in_threads
+from fwl_cli.regression.design.pairs import Matrix, Pair, as_dense, as_scipy, band_of, by_rows, in_threads
 from fwl_cli.regression.design.sums import crossed
 from fwl_cli.regression.partial.cholesky import ordered_root
 from fwl_cli.sparse import Sparse
@@ -67,7 +67,7 @@ class Reduced:
         self.size = len(self.weights)
         ends = accumulate((len(weights[factor]) for factor in self.others), initial=0)
         self.places = [slice(*bounds) for bounds in pairwise(ends)]
-        self.crossed = {part: [_in_order(pairs[part, f]) for f in self.others] for part in self.eliminated}
+        self.crossed = {part: [by_rows(pairs[part, f]) for f in self.others] for part in self.eliminated}
         self.inverse = 1 / weights[first][:, None]
         # A band's result has a row for each of the other levels, so it takes many entries for each.
         entries = len(self.inverse) + self.entries
@@ -80,7 +80,7 @@ class Reduced:
         work = sum((block.row_starts for block in self._sparse), np.arange(len(self.inverse) + 1) * 4)
         cuts = present(np.searchsorted(work, np.linspace(0, work[-1], count + 1).round().astype(int))).tolist()
         return [
-            Band(part, cut, self.inverse[cut], [_rows(block, cut) for block in blocks], self.places)
+            Band(part, cut, self.inverse[cut], [band_of(block, cut) for block in blocks], self.places)
             for part, blocks in self.crossed.items()
             for cut in map(slice, cuts, cuts[1:])
         ]
@@ -254,11 +254,3 @@ def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
     scaled = copy(matrix)
     scaled.data = matrix.data * np.repeat(factors[:, 0], np.diff(matrix.indptr))
     return scaled
-
-
-def _in_order(matrix: Matrix) -> Matrix:
-    return matrix.in_order() if isinstance(matrix, Sparse) else matrix
-
-
-def _rows(matrix: Matrix, cut: slice) -> Matrix:
-    return matrix.band(cut) if isinstance(matrix, Sparse) else matrix[cut]

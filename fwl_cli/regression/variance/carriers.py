@@ -13,12 +13,13 @@ from fwl_cli.batch import Floats, Ints, Sample
 from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
-from fwl_cli.regression.design.blocks import Block, Formula, Frame
+from fwl_cli.regression.design.blocks import Block, Formula, Frame, Part
 from fwl_cli.regression.partial.columns import Columns
 from fwl_cli.regression.variance.sandwich import ROWS, Variance
 
 ENOUGH, LEAST = 20 - 1e-9, 1.5 - 1e-9  # less rounding error, since a balanced design can land on either
 POOLS = 256
+CLUSTERS_PER_TERM = 20  # from which the bound on G* mostly shows that enough carry each level of a treatment
 
 
 @frozen()
@@ -68,6 +69,45 @@ def effective_numbers(totals: Totals, units: Sequence[Term]) -> Floats:
     return np.array([effective(unit) for unit in units])
 
 
+def is_bound_likely(variance: Variance, sample: Sample, terms: int) -> bool:
+    """Whether the clusters are so many that `least_numbers` will leave few terms in doubt."""
+    return all(unit == ROWS or len(sample.factors[unit]) >= CLUSTERS_PER_TERM * terms for unit in variance.units)
+
+
+def extent(variance: Variance, block: Block) -> Totals:
+    """What `least_numbers` needs of a block."""
+    parts: list[Part] = [*block.frame.slopes, *block.frame.wide]
+    times = {part: block.dummies(part).times for part in parts}
+    totals = Totals({("times", part): _Greatest(np.abs(own).max()) for part, own in times.items() if own is not None})
+    totals["built"] = _Greatest(np.array([-block.values.min(axis=1), block.values.max(axis=1)]))
+    weights = block.weighted(block.values[:1])
+    for unit in variance.units:
+        if unit == ROWS:
+            repeats = variance.repeats(block)
+            totals[unit] = _Greatest((weights if repeats is None else weights / repeats).max())
+        else:
+            totals[unit] = block.dummies(unit).cross(weights)
+    return totals
+
+
+def least_numbers(extents: Totals, levers: Formula, units: Sequence[Term]) -> Floats:
+    """(terms,): a lower bound on G*, for `levers` of unit norm that are too many to form in every row.
+
+    No share exceeds the heaviest cluster's weight times the lever's largest square, and G* ≥ 1 / the largest share.
+    """
+    below, above = extents["built"].value
+    ends = np.array([levers.weights * -below, levers.weights * above])
+    low, high = ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)
+    for part, table in levers.tables.items():
+        least, most = table.min(axis=0), table.max(axis=0)
+        if times := extents.get(("times", part)):
+            least = -(most := np.maximum(-least, most) * times.value)
+        low, high = low - most, high - least
+    heaviest = max(extents[unit].value if unit == ROWS else extents[unit].table.max() for unit in units)
+    bound: Floats = 1 / (heaviest * np.maximum(-low, high) ** 2)
+    return bound
+
+
 def few_carriers(levers: Columns, variance: Variance, frame: Frame, sample: Sample) -> list[Carriers | None]:
     """For each of `levers`, which have unit norm; None where enough carry it. It takes a pass."""
     totals = frame.total(sample.source, partial(_shares_of, variance, levers.formula()), "clusters", len(levers))
@@ -95,6 +135,14 @@ def carriers_in(totals: Totals, variance: Variance, sample: Sample) -> list[Carr
 
 def _shares_of(variance: Variance, levers: Formula, block: Block) -> Totals:
     return shares(variance, block, levers(block), pooled=False)
+
+
+@frozen()
+class _Greatest:
+    value: Floats
+
+    def __add__(self, other: "_Greatest") -> "_Greatest":
+        return _Greatest(np.maximum(self.value, other.value))
 
 
 @frozen()

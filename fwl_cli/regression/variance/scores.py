@@ -10,8 +10,10 @@ from fwl_cli.frozen import frozen
 from fwl_cli.level_sums import LevelSums, Totals
 from fwl_cli.records.request import Term
 from fwl_cli.regression.design.blocks import Block, Formula, Part, cross
-from fwl_cli.regression.design.pairs import Pair, PairPlan
+from fwl_cli.regression.design.pairs import Pair, PairPlan, band_of, by_rows, in_threads
 from fwl_cli.regression.design.sums import own_squares, products
+
+BAND_CELLS = 2**17  # of the scores by level that a thread forms at once, so that they stay in the cache
 
 
 @frozen(timed=True)
@@ -54,23 +56,29 @@ class WideScores(Scores):
         return Totals({(kind, outcome): found for outcome, found in enumerate(each)})
 
 
-def finish(total: Any, x: Formula | None, plans: Mapping[Pair, PairPlan]) -> Floats:
+def finish(total: Any, x: Formula | None, plans: Mapping[Pair, PairPlan], threads: int) -> Floats:
     """The grand total of `by_level` or `squared`, as an array. `x` forms the regressors of `WideScores`."""
     if not isinstance(total, Totals) or x is None:
         found: Floats = total.table if isinstance(total, LevelSums) else total
         return found
     if ("squares", 0) in total:
         return np.array([_quadratic_form(sums, x, plans) for sums in total.values()])
-    scores = [_level_scores(sums, x, plans) for sums in total.values()]
+    scores = [_level_scores(sums, x, plans, threads) for sums in total.values()]
     return np.hstack(scores) if scores[1:] else scores[0]
 
 
-def _level_scores(sums: Totals, x: Formula, plans: Mapping[Pair, PairPlan]) -> Floats:
+def _level_scores(sums: Totals, x: Formula, plans: Mapping[Pair, PairPlan], threads: int) -> Floats:
     (factor,) = (key[1] for key in sums if key[0] == "levels")
     built = sums["levels", factor].table
-    scores: Floats = built @ x.weights.T
-    for part, table in x.tables.items():
-        scores -= built[:, :1] * table if part == factor else plans[factor, part].matrix(sums[factor, part]) @ table
+    pairs = {part: by_rows(plans[factor, part].matrix(sums[factor, part])) for part in x.tables if part != factor}
+    scores, step = np.empty((len(built), len(x))), 1 + BAND_CELLS // len(x)
+
+    def form(levels: slice) -> None:
+        own = np.dot(built[levels], x.weights.T, out=scores[levels])
+        for part, table in x.tables.items():
+            own -= built[levels, :1] * table[levels] if part == factor else band_of(pairs[part], levels) @ table
+
+    list(in_threads(form, [slice(start, start + step) for start in range(0, len(built), step)], threads))
     return scores
 
 
