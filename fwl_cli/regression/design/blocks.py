@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import iadd
 
 import numpy as np
 
@@ -258,12 +259,12 @@ class Formula:
         used = np.flatnonzero(self.weights.any(axis=0))
         return used if 3 * len(used) < self.weights.shape[1] else slice(None)
 
-    def __call__(self, block: Block) -> Floats:
-        """(k, rows). Many columns lie row by row in memory, as the tables do."""
+    def __call__(self, block: Block, *, by_rows: bool = False) -> Floats:
+        """(k, rows). Many columns lie row by row in memory, as the tables do, and with `by_rows` any do."""
         used = self._used if block.values.shape[1] > LONG else slice(None)
         weights, values = self.weights[:, used], block.values[used]
-        by_rows = len(self) >= SPARSE_WIDTH and block.frame.wide
+        by_rows |= len(self) >= SPARSE_WIDTH and bool(block.frame.wide)
         formed = (values.T @ weights.T).T if by_rows else _combined(weights, values)
-        for part, table in self.tables.items():
-            formed -= (block.dummies(part) @ table).T
+        if self.tables:  # Subtracting a transpose is slow, so the tables are added up first.
+            formed -= reduce(iadd, (block.dummies(part) @ table for part, table in self.tables.items())).T
         return formed

@@ -1,6 +1,8 @@
 """Each row's leverage in the full model, fixed effects included."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -30,7 +32,7 @@ class _FactorShare:
         if self.roots:
             # A row's other dummies, less what its level of the largest factor explains, in orthonormal terms.
             levels, places = distinct(codes)
-            centred = sum(block.dummies(factor) @ root for factor, root in self.roots.items())
+            centred = reduce(iadd, (block.dummies(factor) @ root for factor, root in self.roots.items()))
             for blocks, each in zip(self.crossed.values(), times, strict=True):
                 means = sum(pairs[levels] @ root for pairs, root in zip(blocks, self.roots.values(), strict=True))
                 centred -= Dummies(places, len(levels), each) @ (means * self.inverse[levels])
@@ -57,7 +59,7 @@ class Leverage:
 
     def __call__(self, block: Block) -> Floats:
         """Per unit of weight: a row of weight w has w times this."""
-        columns = self.orthonormal(block)
+        columns = self.orthonormal(block, by_rows=self.factors is not None)
         squares: Floats = np.einsum("ij,ij->j", columns, columns)
         return squares + self.factors(block) if self.factors else squares
 

@@ -274,6 +274,8 @@ def _renumbered(cluster: Term, places: Ints, batch: Batch) -> Batch:
 
 def cells_of(source: Source, frame: Frame, cluster: Term, factor: Term) -> Ints:
     """The pairs of a cluster and a level that occur, each as one number, in order."""
+    if cluster == factor:
+        return np.arange(frame.size(factor)) * (frame.size(factor) + 1)
     found: list[Ints] = []
     for cells in source.map(partial(_cells_of, cluster, factor, frame.size(factor)), "clusters"):
         found.append(cells)
