@@ -6,6 +6,7 @@ import lzma
 import os
 import random
 import signal
+import struct
 import subprocess
 import sys
 import time
@@ -299,8 +300,51 @@ def test_merged_cells_in_an_old_workbook(fit, clean, tmp_path):
     for town in TOWNS:
         own = [at for at, row in enumerate(rows, 2) if row[3] == town]
         sheet.write_merge(own[0], own[-1], 5, 5, town)
+    sheet.row(122).set_cell_error(4, "#N/A!")
+    for column in (2, 3, 5):
+        sheet.write(122, column, rows[0][column - 2])
     book.save(path := tmp_path / "book.xls")
     assert figures(fit(path)) == clean
+    sheet.row(123).set_cell_error(4, "#DIV/0!")
+    book.save(path)
+    assert_refused(fit(path), "age", "#DIV/0!", "line 124")
+
+
+def test_merged_cells_and_errors_in_a_binary_workbook(fit, clean, tmp_path):
+    pytest.importorskip("fastexcel")
+
+    def record(kind, *numbers, more=b""):
+        body = struct.pack(f"<{len(numbers)}I", *numbers) + more
+        return b"".join(bytes([n] if n < 128 else [n % 128 + 128, n // 128]) for n in (kind, len(body))) + body
+
+    def word(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    def cell(column, value):
+        is_word = isinstance(value, str)
+        return record(6 if is_word else 5, column, 0, more=word(value) if is_word else struct.pack("<d", value))
+
+    def saved(last=b""):
+        rows, merged = [[cell(at, name) for at, name in enumerate([*HEADER, "long " * 40], 2)]], []
+        for town in TOWNS:
+            own = [[cell(at, value) for at, value in enumerate(row[:3], 2)] for row in ROWS if row[3] == town]
+            merged.append(record(176, len(rows) + 1, len(rows) + len(own), 5, 5))
+            rows += [[*own[0], cell(5, town)], *own[1:]]
+        cells = b"".join(record(0, at, 0, 0, 0) + b"".join(row) for at, row in enumerate([*rows, [last]], 1))
+        with zipfile.ZipFile(path := tmp_path / "book.xlsb", "w") as book:
+            book.writestr("[Content_Types].xml", "<Types/>")
+            link = '<Relationship Id="a" Target="worksheets/s.bin"/>'
+            book.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{link}</Relationships>")
+            book.writestr("xl/workbook.bin", record(156, 0, 1, more=word("a") + word("é")) + record(144) + record(132))
+            sheet = [record(148, 1, 122, 2, 6), record(145), cells, record(146), *merged]
+            book.writestr("xl/worksheets/s.bin", b"".join(sheet))
+        return path
+
+    assert figures(fit(saved())) == clean
+    for kind in (3, 11):  # typed, or the result of a formula
+        last = cell(2, 900.0) + cell(3, 1.0) + record(kind, 4, 0, more=b"\x07" + bytes(10)) + cell(5, "Bern")
+        assert_refused(fit(saved(last)), "age", "#DIV/0!", "line 123")
+    assert_refused(fit(saved(cell(2, 1.5) + record(16, 0, more=bytes(8)))), "short form", ".xlsx")
 
 
 def test_merged_cells_and_formulas_in_open_document(fit, clean, tmp_path):
@@ -334,6 +378,9 @@ def test_merged_cells_and_formulas_in_open_document(fit, clean, tmp_path):
     assert figures(fit(saved(rows))) == clean
     rows[2][2] = '<table:table-cell table:formula="of:=1+1"/>'
     assert_refused(fit(saved(rows)), "age", "formula", "E6")
+    error = 'table:formula="of:=1/0" xmlns:calcext="calc" calcext:value-type="error"'
+    rows[2][2] = cell("", error).replace("></", "><text:p>#DIV/0!</text:p></")
+    assert_refused(fit(saved(rows)), "age", "#DIV/0!", "line 6")
 
 
 def test_formulas_need_their_results(fit, clean, workbook):

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 import zipfile
 import zlib
 from collections import defaultdict
@@ -21,7 +22,7 @@ from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.records.request import Reading
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, KeyError, SyntaxError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, SyntaxError, struct.error)
 _LINE_BREAK = "\ufdd0"  # No text has this character. With it for a line break in a cell, a line is a row.
 
 
@@ -31,7 +32,7 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
     except ImportError as error:
         raise missing_extra(f"Reading {file.name}", "excel") from error
     sheets, refusals = {}, []
-    with failures_of(file.name, fastexcel.FastExcelError, *_ZIP_ERRORS):
+    with failures_of(file.name, fastexcel.FastExcelError, *_DAMAGE):
         data = file.read(0, file.size)
         book, markup_of = fastexcel.read_excel(_errors_as_text(data)), markup_reader(data)
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]
@@ -85,7 +86,7 @@ def _as_text(book: Any, name: str, markup: Markup, decimal: str) -> tuple[bytes,
         return b"", 0
     left, frame, floats = words.selected_columns[0].absolute_index, words.to_polars(), numbers.to_polars()
     cells = frame.select(_exact(pl.nth(at), pl.lit(floats.to_series(at)), decimal) for at in range(frame.width))
-    cells = _unmerged(cells, markup, left).select(pl.all().str.replace_all(r"\r?\n|\r", _LINE_BREAK))
+    cells = _marked_up(cells, markup, left).select(pl.all().str.replace_all(r"\r?\n|\r", _LINE_BREAK))
     return bytes(cells.write_csv(include_header=False).encode()), left
 
 
@@ -96,11 +97,17 @@ def _exact(word: pl.Expr, number: pl.Expr, decimal: str) -> pl.Expr:
     return pl.when(~is_fraction.fill_null(False)).then(word).otherwise(exact)
 
 
-def _unmerged(cells: pl.DataFrame, markup: Markup, left: int) -> pl.DataFrame:
-    """A merged cell's value stands for each of its rows. Words that span columns, as titles do, stay in the first."""
-    if not markup.merged:
+def _marked_up(cells: pl.DataFrame, markup: Markup, left: int) -> pl.DataFrame:
+    """An error becomes its text, and a merged cell's value stands for each of its rows.
+
+    Words that span columns, as titles do, stay in the first.
+    """
+    if not (markup.merged or markup.errors):
         return cells
     grid = np.array(cells.rows(), object)
+    for row, column, text in markup.errors:
+        if row < cells.height and 0 <= column - left < cells.width:
+            grid[row, column - left] = text
     for row, bottom, first, right in markup.merged:
         if row < cells.height and 0 <= (column := first - left) < cells.width:
             is_number = re.fullmatch(r"-?[0-9]+([.,][0-9]+)?", grid[row, column] or "")

@@ -1,14 +1,16 @@
-"""What the reader of workbooks passes over: merged cells and formulas. Rows and columns count from 0."""
+"""What the reader of workbooks passes over: merged cells, formulas and errors. Rows and columns count from 0."""
 
 import io
 import re
+import struct
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import field
 from functools import cache, partial
+from itertools import product
 from xml.etree.ElementTree import Element, fromstring
 
-from fwl_cli.errors import missing_extra
+from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.frozen import frozen
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
@@ -16,6 +18,10 @@ _FORMULA = re.compile(
     rb"<(?:\w+:)?c ([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*<[^>]*>)\s*(<(?:\w+:)?v\b[^>]*>([^<]*))?"
 )
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+# Kinds of record in an .xlsb file, from Microsoft's [MS-XLSB]. Its error codes are those of .xls.
+_ROW, _ERROR, _FORMULA_ERROR, _SHEET, _MERGED_RANGE = 0, 3, 11, 156, 176
+_SHORT_CELLS = range(12, 19)  # They name no column. SheetJS writes them, and the reader skips them without a word.
+_ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 36: "#NUM!", 42: "#N/A"}
 
 
 @frozen()
@@ -23,6 +29,7 @@ class Markup:
     merged: list[tuple[int, int, int, int]] = field(default_factory=list)  # top, bottom, left, right; ends exclusive
     # Row, column, and whether it has a result. None for a 0 that a script may have stored in place of one.
     formulas: list[tuple[int, int, bool | None]] = field(default_factory=list)
+    errors: list[tuple[int, int, str]] = field(default_factory=list)  # row, column, and a text such as #DIV/0!
 
 
 def markup_reader(data: bytes) -> Callable[[str], Markup]:
@@ -32,6 +39,8 @@ def markup_reader(data: bytes) -> Callable[[str], Markup]:
     book = zipfile.ZipFile(io.BytesIO(data))
     if "xl/workbook.xml" in book.namelist():
         return partial(_xlsx, book)
+    if "xl/workbook.bin" in book.namelist():
+        return partial(_xlsb, book)
     content = book.read("content.xml") if "content.xml" in book.namelist() else b""
     if b"-spanned" not in content and b":formula" not in content:
         return lambda _: Markup()
@@ -40,11 +49,10 @@ def markup_reader(data: bytes) -> Callable[[str], Markup]:
 
 
 def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
-    links = {one.get("Id"): one.get("Target", "") for one in fromstring(book.read("xl/_rels/workbook.xml.rels"))}
     workbook, found = fromstring(book.read("xl/workbook.xml")), Markup()
     (sheet,) = (one for one in workbook.iterfind("{*}sheets/{*}sheet") if one.get("name") == name)
-    (path,) = (links[link] for key, link in sheet.items() if key.endswith("}id"))
-    xml = book.read(path[1:] if path.startswith("/") else f"xl/{path}")
+    (link,) = (link for key, link in sheet.items() if key.endswith("}id"))
+    xml = _linked(book, "workbook.xml", link)
     for first, top, last, bottom in _MERGED.findall(xml) if b"mergeCell " in xml else ():
         found.merged.append((int(top) - 1, int(bottom), _column(first), _column(last) + 1))
     is_fresh = any(one.get("fullCalcOnLoad") in ("1", "true") for one in workbook)  # as a script asks
@@ -53,6 +61,58 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
             result = None if is_fresh and value == b"0" else bool(value or (element and b't="str"' in attributes))
             found.formulas.append((int(cell[2]) - 1, _column(cell[1]), result))
     return found
+
+
+def _linked(book: zipfile.ZipFile, workbook: str, link: str) -> bytes:
+    links = {one.get("Id"): one.get("Target", "") for one in fromstring(book.read(f"xl/_rels/{workbook}.rels"))}
+    return book.read(path[1:] if (path := links[link]).startswith("/") else f"xl/{path}")
+
+
+def _xlsb(book: zipfile.ZipFile, name: str) -> Markup:
+    links, found, row = {}, Markup(), 0
+    for _, record in _records(book.read("xl/workbook.bin"), {_SHEET}):
+        end = 12 + 2 * _integers(record, 3)[2]  # After two numbers come the link and the name, each with its length.
+        links[record[end + 4 :].decode("utf-16-le")] = record[12:end].decode("utf-16-le")
+    sheet = _linked(book, "workbook.bin", links[name])
+    for kind, record in _records(sheet, {_ROW, _ERROR, _FORMULA_ERROR, _MERGED_RANGE, *_SHORT_CELLS}):
+        if kind in _SHORT_CELLS:
+            raise InputError(f"Sheet {name!r} stores its cells in a short form that fwl cannot read. Save it as .xlsx.")
+        if kind == _ROW:
+            (row,) = _integers(record, 1)
+        elif kind == _MERGED_RANGE:
+            top, bottom, left, right = _integers(record, 4)
+            found.merged.append((top, bottom + 1, left, right + 1))
+        else:
+            column, _, code = struct.unpack_from("<IIB", record)
+            found.errors.append((row, column, _error(code)))
+    return found
+
+
+def _records(data: bytes, kinds: Collection[int]) -> Iterator[tuple[int, bytes]]:
+    """Each has its kind, its size and its bytes."""
+    at = 0
+    while at < len(data):
+        kind, at = _varint(data, at)
+        size, at = _varint(data, at)
+        if kind in kinds:
+            yield kind, data[at : at + size]
+        at += size
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """A number in seven bits a byte, and where it ends."""
+    if (byte := data[at]) < 128:
+        return byte, at + 1
+    higher, end = _varint(data, at + 1)
+    return byte - 128 + 128 * higher, end
+
+
+def _integers(record: bytes, count: int) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{count}I", record)
+
+
+def _error(code: int) -> str:
+    return _ERRORS.get(code, "#VALUE!")
 
 
 def _xls(data: bytes, name: str) -> Markup:
@@ -68,9 +128,12 @@ def _xls(data: bytes, name: str) -> Markup:
             logfile=io.StringIO(),
             ignore_workbook_corruption=True,
         )
-        return Markup(book.sheet_by_name(name).merged_cells)
+        sheet = book.sheet_by_name(name)
     except Exception as error:  # xlrd raises many kinds, and asserts.
         raise ValueError(error) from error
+    kinds = ((row, column, kind) for row in range(sheet.nrows) for column, kind in enumerate(sheet.row_types(row)))
+    cells = [(row, column) for row, column, kind in kinds if kind == xlrd.XL_CELL_ERROR]
+    return Markup(sheet.merged_cells, errors=[(*cell, _error(sheet.cell_value(*cell))) for cell in cells])
 
 
 def _ods(table: Element) -> Markup:
@@ -85,6 +148,10 @@ def _ods(table: Element) -> Markup:
                 found.merged.append((row, row + spans[0], column, column + spans[1]))
             if f"{_TABLE}formula" in cell.attrib:
                 found.formulas.append((row, column, len(cell) > 0 or any(key.endswith("value") for key in cell.attrib)))
+            if any(key.endswith("}value-type") and value == "error" for key, value in cell.items()):
+                text = "".join(part for own in cell.iterfind("{*}p") for part in own.itertext())
+                repeats = product(range(count(cells, "rows-repeated")), range(count(cell, "columns-repeated")))
+                found.errors.extend((row + down, column + across, text) for down, across in repeats)
             column += count(cell, "columns-repeated")
         row += count(cells, "rows-repeated")
     return found
