@@ -19,13 +19,13 @@ from fwl_cli.regression.partial.cholesky import inverse
 from fwl_cli.regression.partial.columns import Columns, Regression
 from fwl_cli.regression.partial.leverage import Leverage, leverage_of
 from fwl_cli.regression.variance.carriers import (
-    ENOUGH,
     Carriers,
     are_exact,
     carriers_in,
     effective_numbers,
     extent,
     few_carriers,
+    in_doubt,
     is_bound_likely,
     least_numbers,
     shares,
@@ -322,7 +322,7 @@ class ResidualPass:
         )
 
     def _carriers(self, task: Task, totals: Totals) -> dict[int, Carriers]:
-        """The terms that a bound on G* leaves in doubt take a pass of their own."""
+        """The terms that a bound on G* leaves in doubt take passes of their own."""
         variance, sample = self.variance, self.sample
         if "extent" in totals:
             least = least_numbers(totals["extent"], (task.levers @ task.regressors).formula(), variance.units)
@@ -332,10 +332,11 @@ class ResidualPass:
             return {term: found for term, found in enumerate(carriers_in(totals["shares"], variance, sample)) if found}
         else:
             least = effective_numbers(totals["shares"], variance.units).min(axis=0)
-        if not (doubtful := np.flatnonzero(least < ENOUGH).tolist()):
+        if not (doubtful := in_doubt(least)):
             return {}
-        found = few_carriers(task.levers[doubtful] @ task.regressors, variance, self.frame, sample)
-        return {term: carriers for term, carriers in zip(doubtful, found, strict=True) if carriers}
+        levers = task.levers[doubtful] @ task.regressors
+        found = few_carriers(levers, variance, self.frame, sample, screen="extent" in totals)
+        return {doubtful[place]: carriers for place, carriers in found.items()}
 
 
 def _by_cluster(basis: Basis, sample: Sample, made: dict[Term, ClusterLeverage], cluster: Term) -> ClusterLeverage:

@@ -64,6 +64,7 @@ def test_slopes_by_level_as_treatments_and_controls(d, redundant):
 def test_the_bound_on_the_effective_number_hides_no_thin_level(d, cluster, shape, monkeypatch):
     bounds, least_numbers = [], carriers.least_numbers
     monkeypatch.setattr(carriers, "CLUSTERS_PER_TERM", 0)
+    monkeypatch.setattr(carriers, "TABLE_CELLS", 2000)
     monkeypatch.setattr(residuals, "least_numbers", lambda *given: bounds.append(least_numbers(*given)) or bounds[-1])
     d = d | {"pair": np.arange(N) // 2, "t": np.r_[[20] * 3, [21] * 9, d["t"][12:]], "x": d["x"] * 30}
     levels, w = dummies(d["t"]), d["w"] if shape == "weights" else None
@@ -83,6 +84,20 @@ def test_the_bound_on_the_effective_number_hides_no_thin_level(d, cluster, shape
     assert (bounds[0] > 20).any() or shape != "levels" or cluster == "u"
     expected = [found.df if one >= 20 else max(one - 1, 1) if one >= 1.5 else None for one in effective]
     assert [estimate.df for estimate in found.estimate.values()] == pytest.approx(expected)
+
+
+def test_one_large_cluster_makes_no_table_of_every_cluster_and_level(d, monkeypatch):
+    tables, shares = [], carriers.shares
+
+    def watched(variance, block, levers, *, pooled):
+        tables.append(0 if pooled else len(levers))
+        return shares(variance, block, levers, pooled=pooled)
+
+    monkeypatch.setattr(carriers, "shares", watched)
+    monkeypatch.setattr(carriers, "TABLE_CELLS", 0)
+    d = d | {"firm": np.maximum(np.arange(N), 60), "t": np.r_[d["t"][:-4], [20] * 4]}
+    found = fit(d, treat="t", categorical="t", cluster="firm")
+    assert set(tables) == {0, 1} and list(found.thin) == ["t=20"]
 
 
 def test_instruments_of_many_levels(d):

@@ -6,6 +6,7 @@ as in Carter, Schnepel and Steigerwald (2017) when errors are independent.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -19,7 +20,11 @@ from fwl_cli.regression.variance.sandwich import ROWS, Variance
 
 ENOUGH, LEAST = 20 - 1e-9, 1.5 - 1e-9  # less rounding error, since a balanced design can land on either
 POOLS = 256
-CLUSTERS_PER_TERM = 20  # from which the bound on G* mostly shows that enough carry each level of a treatment
+CLUSTERS_PER_TERM = 20  # from which the bound on G* can clear the levels of a treatment, if clusters weigh alike
+TABLE_CELLS, MOST_PASSES = (
+    2**21,
+    8,
+)  # Each batch holds its shares by cluster, so a pass takes only some terms.
 
 
 @frozen()
@@ -70,7 +75,7 @@ def effective_numbers(totals: Totals, units: Sequence[Term]) -> Floats:
 
 
 def is_bound_likely(variance: Variance, sample: Sample, terms: int) -> bool:
-    """Whether the clusters are so many that `least_numbers` will leave few terms in doubt."""
+    """Whether the clusters are so many that `least_numbers` is worth a try."""
     return all(unit == ROWS or len(sample.factors[unit]) >= CLUSTERS_PER_TERM * terms for unit in variance.units)
 
 
@@ -108,10 +113,27 @@ def least_numbers(extents: Totals, levers: Formula, units: Sequence[Term]) -> Fl
     return bound
 
 
-def few_carriers(levers: Columns, variance: Variance, frame: Frame, sample: Sample) -> list[Carriers | None]:
-    """For each of `levers`, which have unit norm; None where enough carry it. It takes a pass."""
-    totals = frame.total(sample.source, partial(_shares_of, variance, levers.formula()), "clusters", len(levers))
-    return carriers_in(totals, variance, sample)
+def few_carriers(
+    levers: Columns, variance: Variance, frame: Frame, sample: Sample, *, screen: bool
+) -> dict[int, Carriers]:
+    """Of those `levers` that few carry. They have unit norm. With `screen`, many are first tried on pooled clusters."""
+
+    def total(terms: list[int], *, pooled: bool) -> Totals:
+        gather = partial(_shares_of, variance, levers[terms].formula(), pooled)
+        return frame.total(sample.source, gather, "clusters", len(terms))
+
+    clusters = sum(len(sample.factors[unit]) if unit != ROWS else 1 for unit in variance.units)
+    terms, step = list(range(len(levers))), max(TABLE_CELLS // clusters, -(-len(levers) // MOST_PASSES))
+    if screen and len(terms) > step:
+        terms = in_doubt(effective_numbers(total(terms, pooled=True), variance.units).min(axis=0))
+    runs = (terms[at : at + step] for at in range(0, len(terms), step))
+    found = (zip(run, carriers_in(total(run, pooled=False), variance, sample), strict=True) for run in runs)
+    return {term: carriers for term, carriers in chain.from_iterable(found) if carriers}
+
+
+def in_doubt(bounds: Floats) -> list[int]:
+    """The terms that a lower bound on G* does not clear."""
+    return [term for term, bound in enumerate(bounds.tolist()) if not bound >= ENOUGH]
 
 
 def are_exact(pooled: Totals, variance: Variance, sample: Sample) -> bool:
@@ -133,8 +155,8 @@ def carriers_in(totals: Totals, variance: Variance, sample: Sample) -> list[Carr
     return found
 
 
-def _shares_of(variance: Variance, levers: Formula, block: Block) -> Totals:
-    return shares(variance, block, levers(block), pooled=False)
+def _shares_of(variance: Variance, levers: Formula, pooled: bool, block: Block) -> Totals:
+    return shares(variance, block, levers(block), pooled=pooled)
 
 
 @frozen()
