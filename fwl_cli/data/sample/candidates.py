@@ -1,4 +1,4 @@
-"""The rows that a sample is drawn from. This needs no Polars, so a process that only fits them starts quickly."""
+"""The rows that a sample is drawn from. They can be sent to another process, without the file or its reader."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
