@@ -53,10 +53,13 @@ class Stored:
 
 @contextmanager
 def failures_of(name: str, *kinds: type[BaseException]) -> Iterator[None]:
-    kinds += (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+    kinds += (OSError, pl.exceptions.PolarsError)
     try:
         yield
-    except kinds as error:
+    except BaseException as error:
+        # Each library that is written in Rust has a class of its own for a panic.
+        if not isinstance(error, kinds) and type(error).__name__ != "PanicException":
+            raise
         if reason := getattr(error, "strerror", None):
             raise InputError(f"Cannot read {name}: {reason}.") from error
         reason = str(error).partition("\n")[0][:200]

@@ -308,6 +308,8 @@ def test_merged_cells_in_an_old_workbook(fit, clean, tmp_path):
     sheet.row(123).set_cell_error(4, "#DIV/0!")
     book.save(path)
     assert_refused(fit(path), "age", "#DIV/0!", "line 124")
+    path.write_bytes(path.read_bytes()[:1001])
+    assert_refused(fit(path), "cut off")
 
 
 def test_merged_cells_and_errors_in_a_binary_workbook(fit, clean, tmp_path):
@@ -324,7 +326,7 @@ def test_merged_cells_and_errors_in_a_binary_workbook(fit, clean, tmp_path):
         is_word = isinstance(value, str)
         return record(6 if is_word else 5, column, 0, more=word(value) if is_word else struct.pack("<d", value))
 
-    def saved(last=b""):
+    def saved(last=b"", end=130):
         rows, merged = [[cell(at, name) for at, name in enumerate([*HEADER, "long " * 40], 2)]], []
         for town in TOWNS:
             own = [[cell(at, value) for at, value in enumerate(row[:3], 2)] for row in ROWS if row[3] == town]
@@ -336,7 +338,7 @@ def test_merged_cells_and_errors_in_a_binary_workbook(fit, clean, tmp_path):
             link = '<Relationship Id="a" Target="worksheets/s.bin"/>'
             book.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{link}</Relationships>")
             book.writestr("xl/workbook.bin", record(156, 0, 1, more=word("a") + word("é")) + record(144) + record(132))
-            sheet = [record(148, 1, 122, 2, 6), record(145), cells, record(146), *merged]
+            sheet = [record(148, 1, 122, 2, 6), record(145), cells, record(146), *merged, record(end)]
             book.writestr("xl/worksheets/s.bin", b"".join(sheet))
         return path
 
@@ -345,6 +347,23 @@ def test_merged_cells_and_errors_in_a_binary_workbook(fit, clean, tmp_path):
         last = cell(2, 900.0) + cell(3, 1.0) + record(kind, 4, 0, more=b"\x07" + bytes(10)) + cell(5, "Bern")
         assert_refused(fit(saved(last)), "age", "#DIV/0!", "line 123")
     assert_refused(fit(saved(cell(2, 1.5) + record(16, 0, more=bytes(8)))), "short form", ".xlsx")
+    assert_refused(fit(saved(cell(2**20, 1.5))), "nearly empty")
+    assert_refused(fit(saved(end=178)), "cut off")
+
+
+def test_a_stray_cell_is_named_and_a_stray_format_is_harmless(fit, clean, tmp_path):
+    xlsxwriter = pytest.importorskip("xlsxwriter")
+
+    def saved(value):
+        with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+            sheet = book.add_worksheet()
+            for at, row in enumerate([HEADER, *ROWS]):
+                sheet.write_row(at, 0, row)
+            sheet.write("XFD1048576", value, book.add_format({"bold": True}))
+        return path
+
+    assert figures(fit(saved(None))) == clean
+    assert_refused(fit(saved(1)), "XFD1048576")
 
 
 def test_merged_cells_and_formulas_in_open_document(fit, clean, tmp_path):

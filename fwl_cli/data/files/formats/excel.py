@@ -36,7 +36,7 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
         data = file.read(0, file.size)
         book, markup_of = fastexcel.read_excel(_errors_as_text(data)), markup_reader(data)
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]
-        if not chosen:
+        if reading.sheet and not chosen:
             raise InputError(
                 f"{file.name} has no sheet {reading.sheet!r}. --sheet takes {', '.join(book.sheet_names)}."
             )

@@ -4,7 +4,7 @@ import io
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import field
 from functools import cache, partial
 from itertools import product
@@ -17,9 +17,13 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
 _FORMULA = re.compile(
     rb"<(?:\w+:)?c ([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*<[^>]*>)\s*(<(?:\w+:)?v\b[^>]*>([^<]*))?"
 )
+_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+_FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>\s*<(?!/)')
+_MOST_EMPTY_CELLS = 30_000_000
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 # Kinds of record in an .xlsb file, from Microsoft's [MS-XLSB]. Its error codes are those of .xls.
-_ROW, _ERROR, _FORMULA_ERROR, _SHEET, _MERGED_RANGE = 0, 3, 11, 156, 176
+_ROW, _ERROR, _FORMULA_ERROR, _END, _SHEET, _MERGED_RANGE = 0, 3, 11, 130, 156, 176
+_FILLED_CELLS = range(2, 12)
 _SHORT_CELLS = range(12, 19)  # They name no column. SheetJS writes them, and the reader skips them without a word.
 _ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 36: "#NUM!", 42: "#N/A"}
 
@@ -53,6 +57,9 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
     (sheet,) = (one for one in workbook.iterfind("{*}sheets/{*}sheet") if one.get("name") == name)
     (link,) = (link for key, link in sheet.items() if key.endswith("}id"))
     xml = _linked(book, "workbook.xml", link)
+    # The stated size counts cells that are only formatted.
+    if not (size := _DIMENSION.search(xml, 0, 4096)) or int(size[2]) * (_column(size[1]) + 1) > _MOST_EMPTY_CELLS:
+        _refuse_strays(name, ((int(cell[2]) - 1, _column(cell[1])) for cell in _FILLED.finditer(xml)))
     for first, top, last, bottom in _MERGED.findall(xml) if b"mergeCell " in xml else ():
         found.merged.append((int(top) - 1, int(bottom), _column(first), _column(last) + 1))
     is_fresh = any(one.get("fullCalcOnLoad") in ("1", "true") for one in workbook)  # as a script asks
@@ -63,29 +70,49 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
     return found
 
 
+def _refuse_strays(sheet: str, filled: Iterable[tuple[int, int]]) -> None:
+    """The reader holds every cell up to the last row and column that have a value, and aborts if it cannot."""
+    count, lowest, rightmost = 0, (0, 0), (0, 0)
+    for cell in filled:
+        count += 1
+        lowest, rightmost = cell if cell[0] > lowest[0] else lowest, cell if cell[1] > rightmost[1] else rightmost
+    if (lowest[0] + 1) * (rightmost[1] + 1) > _MOST_EMPTY_CELLS + 10 * count:
+        far = " and ".join(f"{column_letters(column)}{row + 1}" for row, column in sorted({lowest, rightmost}))
+        raise InputError(f"Sheet {sheet!r} is nearly empty, but has values as far out as {far}. Delete the stray ones.")
+
+
 def _linked(book: zipfile.ZipFile, workbook: str, link: str) -> bytes:
     links = {one.get("Id"): one.get("Target", "") for one in fromstring(book.read(f"xl/_rels/{workbook}.rels"))}
     return book.read(path[1:] if (path := links[link]).startswith("/") else f"xl/{path}")
 
 
 def _xlsb(book: zipfile.ZipFile, name: str) -> Markup:
-    links, found, row = {}, Markup(), 0
+    links, found = {}, Markup()
     for _, record in _records(book.read("xl/workbook.bin"), {_SHEET}):
         end = 12 + 2 * _integers(record, 3)[2]  # After two numbers come the link and the name, each with its length.
         links[record[end + 4 :].decode("utf-16-le")] = record[12:end].decode("utf-16-le")
-    sheet = _linked(book, "workbook.bin", links[name])
-    for kind, record in _records(sheet, {_ROW, _ERROR, _FORMULA_ERROR, _MERGED_RANGE, *_SHORT_CELLS}):
-        if kind in _SHORT_CELLS:
-            raise InputError(f"Sheet {name!r} stores its cells in a short form that fwl cannot read. Save it as .xlsx.")
-        if kind == _ROW:
+    _refuse_strays(name, _filled_cells(_linked(book, "workbook.bin", links[name]), name, found))
+    return found
+
+
+def _filled_cells(sheet: bytes, name: str, found: Markup) -> Iterator[tuple[int, int]]:
+    """The row and column of each. On the way, merged cells and errors are added to `found`."""
+    row = 0
+    for kind, record in _records(sheet, {_ROW, _END, _MERGED_RANGE, *_FILLED_CELLS, *_SHORT_CELLS}):
+        if kind in _FILLED_CELLS:
+            yield row, (column := int.from_bytes(record[:4], "little"))
+            if kind in (_ERROR, _FORMULA_ERROR):
+                found.errors.append((row, column, _error(record[8])))
+        elif kind == _ROW:
             (row,) = _integers(record, 1)
         elif kind == _MERGED_RANGE:
             top, bottom, left, right = _integers(record, 4)
             found.merged.append((top, bottom + 1, left, right + 1))
+        elif kind == _END:
+            return
         else:
-            column, _, code = struct.unpack_from("<IIB", record)
-            found.errors.append((row, column, _error(code)))
-    return found
+            raise InputError(f"Sheet {name!r} stores its cells in a short form that fwl cannot read. Save it as .xlsx.")
+    raise ValueError(f"sheet {name!r} has no end")
 
 
 def _records(data: bytes, kinds: Collection[int]) -> Iterator[tuple[int, bytes]]:
