@@ -17,7 +17,8 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"')
 _FORMULA = re.compile(
     rb"<(?:\w+:)?c ([^>]*)>\s*<(?:\w+:)?f\b(?:[^>]*/>|[^>]*>[^<]*<[^>]*>)\s*(<(?:\w+:)?v\b[^>]*>([^<]*))?"
 )
-_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+_PLACE = re.compile(rb' r="[A-Z]*(\d+)"')
+_PAST_Z = re.compile(rb' r="([A-Z]{2,})')
 _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>\s*<(?!/)')
 _MOST_EMPTY_CELLS = 30_000_000
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
@@ -57,8 +58,9 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
     (sheet,) = (one for one in workbook.iterfind("{*}sheets/{*}sheet") if one.get("name") == name)
     (link,) = (link for key, link in sheet.items() if key.endswith("}id"))
     xml = _linked(book, "workbook.xml", link)
-    # The stated size counts cells that are only formatted.
-    if not (size := _DIMENSION.search(xml, 0, 4096)) or int(size[2]) * (_column(size[1]) + 1) > _MOST_EMPTY_CELLS:
+    # A quick bound, which counts cells that are only formatted.
+    width = 1 + max(map(_column, {b"Z", *_PAST_Z.findall(xml)}))
+    if (final := _PLACE.match(xml, xml.rfind(b' r="'))) and int(final[1]) * width > _MOST_EMPTY_CELLS:
         _refuse_strays(name, ((int(cell[2]) - 1, _column(cell[1])) for cell in _FILLED.finditer(xml)))
     for first, top, last, bottom in _MERGED.findall(xml) if b"mergeCell " in xml else ():
         found.merged.append((int(top) - 1, int(bottom), _column(first), _column(last) + 1))
