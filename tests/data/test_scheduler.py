@@ -120,7 +120,7 @@ def test_a_worker_with_another_version_gets_no_task(cluster, folder, package, ve
 
 def test_a_scheduler_with_another_version_is_refused(cluster, folder, monkeypatch):
     other = {"packages": get_versions()["packages"] | {"distributed": "2020.1"}}
-    monkeypatch.setitem(cluster.scheduler.handlers, "versions", lambda packages=None: other)
+    monkeypatch.setattr("distributed.node.get_versions", lambda packages=None: other)  # The scheduler runs here.
     with pytest.raises(InputError, match=r"The scheduler at .* runs distributed 2020\.1, but"):
         pipeline.run(request_for(folder, y="y", treat="x", scheduler=cluster.scheduler_address))
 
