@@ -441,6 +441,48 @@ def test_backups_are_left_out_and_counted(fit, clean, tmp_path):
     assert_refused(fit(folder), "a (3).csv", "version")
 
 
+@pytest.fixture
+def folder(tmp_path):
+    def save(files):
+        for name, content in files.items():
+            (path := tmp_path / "pay" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode())
+        return tmp_path / "pay"
+
+    return save
+
+
+def test_a_backup_is_named_by_its_path(fit, folder):
+    run = fit(folder({"pay.csv": text(), "old/pay.csv": text(ROWS[:50]), "pay_2024-01-05.csv": text()}))
+    assert "2 backup copies: old/pay.csv, pay_2024-01-05.csv." in run.json["notes"][0]["message"]
+
+
+@pytest.mark.parametrize("name", ["pay_2024-01-05.csv", "export.csv", "sent/final.csv"])
+@pytest.mark.parametrize("rows", [ROWS[:100], ROWS[:10], ROWS[:30] + ROWS[:30:-1]], ids=["most", "few", "edited"])
+def test_a_file_that_repeats_the_first_rows_of_another(fit, folder, name, rows):
+    path = folder({"pay.csv": text(), "other.csv": text(ROWS[::-1]), name: text(rows, end="\r\n")})
+    assert_refused(fit(path), str(path / name), "pay.csv", "same rows", "part=1")
+    for part, file in enumerate(["pay.csv", "other.csv", name], 1):
+        (path / f"part={part}").mkdir()
+        (path / file).rename(path / f"part={part}" / "a.csv")
+    assert fit(path).fit["n"] == 2 * len(ROWS) + len(rows)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "".join(f"# gauge {row[0]}, at {row[1]}, {row[2]}, {row[3]}\n" for row in ROWS[:30]) + text([]),
+        "".join(f"Gauge {row[0]},{row[3]}\n" for row in ROWS[:30]) + text([]),
+        text([[0, 0, 30, "Bern"]] * 25),
+        text(ROWS[:10]),
+    ],
+    ids=["comments", "titles", "zeros", "a few rows"],
+)
+def test_daily_files_may_start_alike(fit, folder, start):
+    days = {f"pay_2024-01-0{day + 1}.csv": start + text(ROWS[30 + day :: 3], header=None) for day in range(3)}
+    assert fit(folder(days)).fit["n"] >= 90
+
+
 @pytest.mark.parametrize(("kind", "sign"), [("Delta", "_delta_log/0.json"), ("Iceberg", "metadata/v1.metadata.json")])
 @pytest.mark.parametrize("name", ["", "data", "data/a.parquet", "data/*.parquet"])
 def test_versioned_tables_are_refused(fit, tmp_path, kind, sign, name):
