@@ -529,6 +529,23 @@ def test_spss_labels_of_text_and_a_stray_byte(fit, clean, tmp_path):
     assert figures(fit(path, "--encoding", "latin1")) == clean
 
 
+@pytest.mark.parametrize("encoding", ["latin-1", "latin_1", "mac_roman", "mac_latin2", "euc_jp", "utf-8-sig", "1252"])
+def test_statistical_packages_take_pythons_encodings(tmp_path, encoding):
+    word = "Zürich".encode(encoding.removesuffix("-sig")).ljust(8)
+    pytest.importorskip("pyreadstat").write_sav(pl.DataFrame({"g": ["Lausanne"]}), str(path := tmp_path / "a.sav"))
+    path.write_bytes(path.read_bytes().replace(b"Lausanne", word))
+    with open_table(str(path), Reading(encoding=encoding), ()) as table:
+        assert table.cells(table.parts[0]).item() == "Zürich"
+
+
+def test_a_useless_encoding_is_not_the_files_fault(fit, tmp_path):
+    pytest.importorskip("pyreadstat").write_sav(FRAME, str(path := tmp_path / "a.sav"))
+    for encoding in ("bogus", "base64"):
+        assert_refused(fit(path, "--encoding", encoding), f"{encoding} is an unknown")
+    for encoding in ("utf-16", "palmos"):
+        assert_refused(fit(path, "--encoding", encoding), f"cannot be read as {encoding}")
+
+
 @pytest.mark.parametrize("start", [b"X\n\0\0\0\3\0\4\3\1", b"RDX3\nX\n\0\0\0\3", b"B\n\3\0\0\0"])
 def test_r_data_is_named(fit, start):
     assert_refused(fit(gzip.compress(start + bytes(99))), ".rds", "write.csv")
