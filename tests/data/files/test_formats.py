@@ -12,7 +12,9 @@ import sys
 import time
 import zipfile
 from datetime import datetime
+from html import escape
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 
 import polars as pl
@@ -336,8 +338,11 @@ def test_merged_cells_and_errors_in_a_binary_workbook(fit, clean, tmp_path):
         with zipfile.ZipFile(path := tmp_path / "book.xlsb", "w") as book:
             book.writestr("[Content_Types].xml", "<Types/>")
             link = '<Relationship Id="a" Target="worksheets/s.bin"/>'
+            link += '<Relationship Id="b" Type="relationships/chartsheet" Target="chartsheets/s.bin"/>'
             book.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{link}</Relationships>")
-            book.writestr("xl/workbook.bin", record(156, 0, 1, more=word("a") + word("é")) + record(144) + record(132))
+            names = record(156, 0, 1, more=word("a") + word("é")) + record(156, 0, 2, more=word("b") + word("plot"))
+            book.writestr("xl/workbook.bin", names + record(144) + record(132))
+            book.writestr("xl/chartsheets/s.bin", record(129) + record(130))
             sheet = [record(148, 1, 122, 2, 6), record(145), cells, record(146), *merged, record(end)]
             book.writestr("xl/worksheets/s.bin", b"".join(sheet))
         return path
@@ -364,6 +369,91 @@ def test_a_stray_cell_is_named_and_a_stray_format_is_harmless(fit, clean, tmp_pa
 
     assert figures(fit(saved(None))) == clean
     assert_refused(fit(saved(1)), "XFD1048576")
+
+
+@pytest.fixture(params=["xlsx", "xls", "ods"])
+def scattered(request, tmp_path):
+    """Saves sheets that are given as {(row, column): value}."""
+    pytest.importorskip("fastexcel")
+    path = tmp_path / f"book.{request.param}"
+
+    def excel(**sheets):
+        is_old = request.param == "xls"
+        book = pytest.importorskip("xlwt").Workbook() if is_old else pytest.importorskip("xlsxwriter").Workbook(path)
+        for name, cells in sheets.items():
+            sheet = book.add_sheet(name) if is_old else book.add_worksheet(name)
+            for place, value in cells.items():
+                sheet.write(*place, value)
+        book.save(path) if is_old else book.close()
+        return path
+
+    def open_document(**sheets):
+        xml = ""
+        for name, cells in sheets.items():
+            xml, down = xml + f'<table:table table:name="{escape(name)}">', 0
+            for row, places in groupby(sorted(cells), key=lambda place: place[0]):
+                gap = (
+                    f'<table:table-row table:number-rows-repeated="{row - down}"><table:table-cell/></table:table-row>'
+                )
+                xml, down, across = xml + gap * (row > down) + "<table:table-row>", row + 1, 0
+                for _, column in places:
+                    xml += f'<table:table-cell table:number-columns-repeated="{column - across}"/>' * (column > across)
+                    xml += f'<table:table-cell office:value-type="string" office:string-value="{cells[row, column]}"/>'
+                    across = column + 1
+                xml += "</table:table-row>"
+            # LibreOffice pads a formatted sheet to its end.
+            xml += '<table:table-row table:number-rows-repeated="900000">'
+            xml += '<table:table-cell table:number-columns-repeated="1024"/></table:table-row></table:table>'
+        with zipfile.ZipFile(path, "w") as book:
+            book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            book.writestr("META-INF/manifest.xml", "<manifest/>")
+            book.writestr("content.xml", f"<office:document-content>{xml}</office:document-content>")
+        return path
+
+    return open_document if request.param == "ods" else excel
+
+
+CELLS = {(row, column): cell for row, cells in enumerate([HEADER, *ROWS]) for column, cell in enumerate(cells)}
+STRAY = {(59_999, 99): "x"}
+
+
+def test_a_stray_cell_is_refused_before_it_fills_the_memory(fit, scattered):
+    assert_refused(fit(scattered(pay=CELLS | STRAY)), "'pay'", "as far out as CV60000.", "stray")
+    assert fit(scattered(pay=CELLS | {(999, 0): 5})).fit["n"] == len(ROWS)
+
+
+def test_a_stray_cell_in_another_sheet(fit, clean, scattered):
+    run = fit(path := scattered(**{"Q&A": {(0, 0): "Read me"} | STRAY, "pay": CELLS}))
+    assert figures(run) == clean
+    assert "Read only sheet 'pay'" in run.json["notes"][0]["message"]
+    assert_refused(fit(path, "--sheet", "Q&A"), "CV60000")
+    path = scattered(new=CELLS | STRAY, old=CELLS)
+    assert_refused(fit(path), "CV60000", "'old'", "--sheet")
+    assert figures(fit(path, "--sheet", "old")) == clean
+
+
+@pytest.mark.parametrize("scattered", ["xlsx", "ods"], indirect=True)
+def test_a_large_sparse_sheet_has_no_stray_cell(fit, scattered):
+    run = fit(scattered(pay=CELLS | {(at, at): 1 for at in range(4, 6000)}))
+    assert_refused(run, "too large", "6,000 rows", "CSV")
+    assert "stray" not in run.err.partition("Sheet")[2]
+
+
+def test_a_charts_sheet_is_passed_over_in_silence(fit, clean, tmp_path):
+    with pytest.importorskip("xlsxwriter").Workbook(path := tmp_path / "book.xlsx") as book:
+        (chart := book.add_chart({"type": "line"})).add_series({"values": "=pay!A2:A9"})
+        book.add_chartsheet("plot").set_chart(chart)
+        FRAME.write_excel(book, "pay")
+    run = fit(path)
+    assert (figures(run), run.err) == (clean, "")
+    assert_refused(fit(path, "--sheet", "plot"), "'plot'", "empty")
+
+
+@pytest.mark.parametrize("scattered", ["xls"], indirect=True)
+def test_a_charts_sheet_in_an_old_workbook(fit, clean, scattered):
+    content = scattered(pay=CELLS, plot={}).read_bytes()
+    assert content.count(b"\0\4\0plot") == 1  # The byte before a sheet's name gives its kind.
+    assert figures(fit(content.replace(b"\0\4\0plot", b"\2\4\0plot"))) == clean
 
 
 def test_merged_cells_and_formulas_in_open_document(fit, clean, tmp_path):

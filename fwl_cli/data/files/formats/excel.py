@@ -1,6 +1,5 @@
 """A workbook's sheet, rewritten as delimited text so that one rule finds its header and types its cells."""
 
-import io
 import re
 import struct
 import zipfile
@@ -15,12 +14,13 @@ import polars as pl
 
 from fwl_cli.data.csv.delimited import TextPiece, open_delimited
 from fwl_cli.data.csv.encoding import Text
-from fwl_cli.data.files.formats.markup import Markup, column_letters, markup_reader
+from fwl_cli.data.files.formats.markup import Markup, column_letters, open_markup
 from fwl_cli.data.files.lines import Lines, parse_lines
 from fwl_cli.data.files.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
 from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.records.request import Reading
+from fwl_cli.records.result import Caution
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, SyntaxError, struct.error)
 _LINE_BREAK = "\ufdd0"  # No text has this character. With it for a line break in a cell, a line is a row.
@@ -31,17 +31,21 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
         import fastexcel
     except ImportError as error:
         raise missing_extra(f"Reading {file.name}", "excel") from error
-    sheets, refusals = {}, []
+    sheets, refusals, unread = {}, [], []
     with failures_of(file.name, fastexcel.FastExcelError, *_DAMAGE):
-        data = file.read(0, file.size)
-        book, markup_of = fastexcel.read_excel(_errors_as_text(data)), markup_reader(data)
+        data, markup_of = open_markup(file.read(0, file.size))
+        book = fastexcel.read_excel(data)
         chosen = [name for name in book.sheet_names if reading.sheet in (None, name)]
         if reading.sheet and not chosen:
             raise InputError(
                 f"{file.name} has no sheet {reading.sheet!r}. --sheet takes {', '.join(book.sheet_names)}."
             )
         for name in chosen:
-            markup = markup_of(name)
+            if (markup := markup_of(name)).oversize:
+                unread.append(markup.oversize)
+                refusals.append(InputError(f"{file.name}: {markup.oversize.reason}"))
+            if markup.oversize or not markup.has_cells:
+                continue
             text, left = _as_text(book, name, markup, reading.decimal or ".")
             if not text:
                 continue
@@ -57,26 +61,17 @@ def open_excel(file: Stored, reading: Reading, wanted: Collection[str], spool: S
         for name, sheet in sheets.items()
     }
     if not sheets or (refusals and max(merits.values()) < (min(1, len(names)), True)):
-        raise refusals[0] if refusals else InputError(f"{file.name} is empty.")
+        where = f"Sheet {reading.sheet!r} of {file.name}" if reading.sheet else file.name
+        raise refusals[0] if refusals else InputError(f"{where} is empty.")
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1:
         raise InputError(f"{file.name} has several sheets that could be meant: {', '.join(best)}. Choose with --sheet.")
-    return replace(sheets[best[0]], format="Excel")
-
-
-def _errors_as_text(data: bytes) -> bytes:
-    """The reader gives #DIV/0! as an empty cell, and its row would be dropped. As text, it is judged as in a CSV."""
-    if not data.startswith(b"PK"):
-        return data
-    with zipfile.ZipFile(io.BytesIO(data)) as book:
-        sheets = [name for name in book.namelist() if name.startswith("xl/worksheets/") and name.endswith(".xml")]
-        if not any(b' t="e"' in book.read(name) for name in sheets):
-            return data
-        with zipfile.ZipFile(copy := io.BytesIO(), "w") as target:
-            for name in book.namelist():
-                content = book.read(name)
-                target.writestr(name, content.replace(b' t="e"', b' t="str"') if name in sheets else content)
-    return copy.getvalue()
+    sheet = sheets[best[0]]
+    # The names in an unread sheet are not known. A long one may be the data, and the best of the rest its summary.
+    for rival in (one for one in unread if 2 * one.rows > sheet.rows):
+        raise InputError(f"{file.name}: {rival.reason} If the data are in {best[0]!r}, choose that with --sheet.")
+    notes = (Caution("lines_left_out", f"Read only sheet {best[0]!r} of {file.name}. {one.reason}") for one in unread)
+    return replace(sheet, format="Excel", notes=(*sheet.notes, *notes))
 
 
 def _as_text(book: Any, name: str, markup: Markup, decimal: str) -> tuple[bytes, int]:

@@ -1,12 +1,16 @@
-"""What the reader of workbooks passes over: merged cells, formulas and errors. Rows and columns count from 0."""
+"""What the reader of workbooks passes over: merged cells, formulas, errors, and sheets that it cannot hold.
+
+Rows and columns count from 0.
+"""
 
 import io
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import field
 from functools import cache, partial
+from html import unescape
 from itertools import product
 from xml.etree.ElementTree import Element, fromstring
 
@@ -20,7 +24,11 @@ _FORMULA = re.compile(
 _PLACE = re.compile(rb' r="[A-Z]*(\d+)"')
 _PAST_Z = re.compile(rb' r="([A-Z]{2,})')
 _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>\s*<(?!/)')
-_MOST_EMPTY_CELLS = 30_000_000
+_STRAY_CELLS, _SPARSE_CELLS = 5_000_000, 30_000_000  # An empty cell takes over 100 bytes to read.
+# The reader knows these tags by their prefixes too.
+_ODS_SHEET = re.compile(rb'(<table:table\s[^>]*?\btable:name="([^"]*)"[^>]*(?<!/)>).*?(</table:table>)', re.DOTALL)
+_ODS_TAG = re.compile(rb"<table:(?:covered-)?table-(row|cell)(?![\w-])([^>]*)")
+_ODS_REPEATS = re.compile(rb'-repeated="(\d+)"')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 # Kinds of record in an .xlsb file, from Microsoft's [MS-XLSB]. Its error codes are those of .xls.
 _ROW, _ERROR, _FORMULA_ERROR, _END, _SHEET, _MERGED_RANGE = 0, 3, 11, 130, 156, 176
@@ -30,38 +38,67 @@ _ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 
 
 
 @frozen()
+class Oversize:
+    reason: str
+    rows: int  # that hold a value
+
+
+@frozen()
 class Markup:
     merged: list[tuple[int, int, int, int]] = field(default_factory=list)  # top, bottom, left, right; ends exclusive
     # Row, column, and whether it has a result. None for a 0 that a script may have stored in place of one.
     formulas: list[tuple[int, int, bool | None]] = field(default_factory=list)
     errors: list[tuple[int, int, str]] = field(default_factory=list)  # row, column, and a text such as #DIV/0!
+    oversize: Oversize | None = None
+    has_cells: bool = True  # A chart may have a sheet of its own.
 
 
-def markup_reader(data: bytes) -> Callable[[str], Markup]:
-    """From a sheet's name to its markup."""
+def open_markup(data: bytes) -> tuple[bytes, Callable[[str], Markup]]:
+    """The workbook as the reader should get it, and a function from a sheet's name to its markup."""
     if not data.startswith(b"PK"):
-        return partial(_xls, data)
+        return data, partial(_xls, data)
     book = zipfile.ZipFile(io.BytesIO(data))
     if "xl/workbook.xml" in book.namelist():
-        return partial(_xlsx, book)
+        return _replaced(data, _errors_as_text(book)), partial(_xlsx, book)
     if "xl/workbook.bin" in book.namelist():
-        return partial(_xlsb, book)
-    content = book.read("content.xml") if "content.xml" in book.namelist() else b""
-    if b"-spanned" not in content and b":formula" not in content:
-        return lambda _: Markup()
-    tables = {table.get(f"{_TABLE}name"): table for table in fromstring(content).iter(f"{_TABLE}table")}
-    return lambda name: _ods(tables[name])
+        return data, partial(_xlsb, book)
+    content, emptied = _without_oversize(book.read("content.xml") if "content.xml" in book.namelist() else b"")
+    sheets = fromstring(content).iter(f"{_TABLE}table") if b"-spanned" in content or b":formula" in content else ()
+    tables = {table.get(f"{_TABLE}name"): table for table in sheets}
+    return (
+        _replaced(data, {"content.xml": content} if emptied else {}),
+        lambda name: emptied.get(name) or (_ods(tables[name]) if tables else Markup()),
+    )
+
+
+def _replaced(data: bytes, members: Mapping[str, bytes]) -> bytes:
+    if not members:
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as book, zipfile.ZipFile(copy := io.BytesIO(), "w") as target:
+        for name in book.namelist():
+            target.writestr(name, members.get(name) or book.read(name))
+    return copy.getvalue()
+
+
+def _errors_as_text(book: zipfile.ZipFile) -> dict[str, bytes]:
+    """The reader gives #DIV/0! as an empty cell, and its row would be dropped. As text, it is judged as in a CSV."""
+    sheets = (name for name in book.namelist() if name.startswith("xl/worksheets/") and name.endswith(".xml"))
+    return {name: xml.replace(b' t="e"', b' t="str"') for name in sheets if b' t="e"' in (xml := book.read(name))}
 
 
 def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
     workbook, found = fromstring(book.read("xl/workbook.xml")), Markup()
     (sheet,) = (one for one in workbook.iterfind("{*}sheets/{*}sheet") if one.get("name") == name)
     (link,) = (link for key, link in sheet.items() if key.endswith("}id"))
-    xml = _linked(book, "workbook.xml", link)
+    if (xml := _linked(book, "workbook.xml", link)) is None:
+        return Markup(has_cells=False)
     # A quick bound, which counts cells that are only formatted.
     width = 1 + max(map(_column, {b"Z", *_PAST_Z.findall(xml)}))
-    if (final := _PLACE.match(xml, xml.rfind(b' r="'))) and int(final[1]) * width > _MOST_EMPTY_CELLS:
-        _refuse_strays(name, ((int(cell[2]) - 1, _column(cell[1])) for cell in _FILLED.finditer(xml)))
+    final = _PLACE.match(xml, xml.rfind(b' r="'))
+    if final and int(final[1]) * width > _STRAY_CELLS + 10 * xml.count(b"</v>"):
+        filled = ((int(cell[2]) - 1, _column(cell[1])) for cell in _FILLED.finditer(xml))
+        if oversize := _oversize(name, filled):
+            return Markup(oversize=oversize)
     for first, top, last, bottom in _MERGED.findall(xml) if b"mergeCell " in xml else ():
         found.merged.append((int(top) - 1, int(bottom), _column(first), _column(last) + 1))
     is_fresh = any(one.get("fullCalcOnLoad") in ("1", "true") for one in workbook)  # as a script asks
@@ -72,20 +109,33 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
     return found
 
 
-def _refuse_strays(sheet: str, filled: Iterable[tuple[int, int]]) -> None:
-    """The reader holds every cell up to the last row and column that have a value, and aborts if it cannot."""
-    count, lowest, rightmost = 0, (0, 0), (0, 0)
-    for cell in filled:
-        count += 1
-        lowest, rightmost = cell if cell[0] > lowest[0] else lowest, cell if cell[1] > rightmost[1] else rightmost
-    if (lowest[0] + 1) * (rightmost[1] + 1) > _MOST_EMPTY_CELLS + 10 * count:
-        far = " and ".join(f"{column_letters(column)}{row + 1}" for row, column in sorted({lowest, rightmost}))
-        raise InputError(f"Sheet {sheet!r} is nearly empty, but has values as far out as {far}. Delete the stray ones.")
+def _oversize(sheet: str, filled: Iterable[tuple[int, int]]) -> Oversize | None:
+    """The reader holds every cell from the first row to the last value, and aborts if it cannot."""
+    count, rows, columns = 0, dict[int, int](), dict[int, int]()
+    for row, column in filled:
+        count, rows[row], columns[column] = count + 1, column, row
+    if not count:
+        return None
+    bottom, right = max(rows), max(columns)
+    height, width = bottom + 1, right + 1 - min(columns)
+    if height * width > _STRAY_CELLS + 10 * len(rows) * len(columns):
+        ends = {(bottom, rows[bottom]): height / len(rows), (columns[right], right): width / len(columns)}
+        cells = [cell for cell, stretch in sorted(ends.items()) if stretch > 2] or ends
+        far = " and ".join(f"{column_letters(column)}{row + 1}" for row, column in cells)
+        reason = f"is nearly empty, but has values as far out as {far}. Delete the stray ones."
+    elif height * width > _SPARSE_CELLS + 10 * count:
+        reason = f"is too large to read, with {height:,} rows of {width:,} mostly empty columns. Save it as CSV."
+    else:
+        return None
+    return Oversize(f"Sheet {sheet!r} {reason}", len(rows))
 
 
-def _linked(book: zipfile.ZipFile, workbook: str, link: str) -> bytes:
-    links = {one.get("Id"): one.get("Target", "") for one in fromstring(book.read(f"xl/_rels/{workbook}.rels"))}
-    return book.read(path[1:] if (path := links[link]).startswith("/") else f"xl/{path}")
+def _linked(book: zipfile.ZipFile, workbook: str, link: str) -> bytes | None:
+    """A sheet's content, if it is of a kind that has cells."""
+    found = {one.get("Id"): one for one in fromstring(book.read(f"xl/_rels/{workbook}.rels"))}[link]
+    if found.get("Type", "").endswith(("/chartsheet", "/dialogsheet")):
+        return None
+    return book.read(path[1:] if (path := found.get("Target", "")).startswith("/") else f"xl/{path}")
 
 
 def _xlsb(book: zipfile.ZipFile, name: str) -> Markup:
@@ -93,8 +143,10 @@ def _xlsb(book: zipfile.ZipFile, name: str) -> Markup:
     for _, record in _records(book.read("xl/workbook.bin"), {_SHEET}):
         end = 12 + 2 * _integers(record, 3)[2]  # After two numbers come the link and the name, each with its length.
         links[record[end + 4 :].decode("utf-16-le")] = record[12:end].decode("utf-16-le")
-    _refuse_strays(name, _filled_cells(_linked(book, "workbook.bin", links[name]), name, found))
-    return found
+    if (sheet := _linked(book, "workbook.bin", links[name])) is None:
+        return Markup(has_cells=False)
+    oversize = _oversize(name, _filled_cells(sheet, name, found))
+    return Markup(oversize=oversize) if oversize else found
 
 
 def _filled_cells(sheet: bytes, name: str, found: Markup) -> Iterator[tuple[int, int]]:
@@ -154,15 +206,55 @@ def _xls(data: bytes, name: str) -> Markup:
             file_contents=data,
             formatting_info=True,
             on_demand=True,
+            ragged_rows=True,
             logfile=io.StringIO(),
             ignore_workbook_corruption=True,
         )
+        if name not in book.sheet_names():  # xlrd lists only worksheets.
+            return Markup(has_cells=False)
         sheet = book.sheet_by_name(name)
     except Exception as error:  # xlrd raises many kinds, and asserts.
         raise ValueError(error) from error
-    kinds = ((row, column, kind) for row in range(sheet.nrows) for column, kind in enumerate(sheet.row_types(row)))
-    cells = [(row, column) for row, column, kind in kinds if kind == xlrd.XL_CELL_ERROR]
-    return Markup(sheet.merged_cells, errors=[(*cell, _error(sheet.cell_value(*cell))) for cell in cells])
+
+    def cells(*kinds: int) -> Iterator[tuple[int, int]]:
+        rows = enumerate(map(sheet.row_types, range(sheet.nrows)))
+        return ((row, column) for row, types in rows for column, kind in enumerate(types) if kind in kinds)
+
+    if sheet.nrows * sheet.ncols > _STRAY_CELLS:
+        filled = cells(xlrd.XL_CELL_TEXT, xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE, xlrd.XL_CELL_BOOLEAN)
+        if oversize := _oversize(name, filled):
+            return Markup(oversize=oversize)
+    errors = [(*cell, _error(sheet.cell_value(*cell))) for cell in cells(xlrd.XL_CELL_ERROR)]
+    return Markup(sheet.merged_cells, errors=errors)
+
+
+def _without_oversize(content: bytes) -> tuple[bytes, dict[str, Markup]]:
+    """With the sheets that were emptied. The reader lays out all of an .ods file as it opens it."""
+    emptied = {}
+
+    def kept(sheet: re.Match[bytes]) -> bytes:
+        if oversize := _oversize(name := unescape(sheet[2].decode()), _ods_cells(sheet[0])):
+            emptied[name] = Markup(oversize=oversize)
+        return sheet[1] + sheet[3] if oversize else sheet[0]
+
+    return _ODS_SHEET.sub(kept, content), emptied
+
+
+def _ods_cells(sheet: bytes) -> Iterator[tuple[int, int]]:
+    """The row and column of each that is filled. Of a repeated block, its top and left edges are enough."""
+    top = bottom = column = 0
+    for tag in _ODS_TAG.finditer(sheet):
+        kind, attributes = tag.groups()
+        repeats = int(found[1]) if (found := _ODS_REPEATS.search(attributes)) else 1
+        if kind == b"row":
+            top, bottom, column = bottom, bottom + repeats, 0
+            continue
+        if b"office:value" in attributes:
+            for across in range(column, column + repeats):
+                yield top, across
+            for down in range(top + 1, bottom):
+                yield down, column
+        column += repeats
 
 
 def _ods(table: Element) -> Markup:
