@@ -1,7 +1,7 @@
 """p-values adjusted for the number of tests: Holm's (1979), or Benjamini and Hochberg's (1995)."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -17,18 +17,17 @@ def adjusted(p: Sequence[float], rule: str) -> list[float]:
     return [min(value, 1.0) for _, value in sorted(zip(order, found, strict=True))]
 
 
-def with_adjusted(fits: Iterable[Fit], rule: str) -> list[Fit]:
+def with_adjusted(fits: Sequence[Fit], rule: str) -> Iterator[Fit]:
     """A family is all the outcomes, groups and terms of one specification that have a p-value."""
-    fits = list(fits)
     families: defaultdict[object, dict[tuple[int, str], float]] = defaultdict(dict)
     for place, fit in enumerate(fits):
         families[fit.specification] |= {(place, term): e.p for term, e in fit.estimate.items() if e.p is not None}
     found: dict[tuple[int, str], float] = {}
     for family in families.values():
         found |= zip(family, adjusted(list(family.values()), rule), strict=True)
-    return [
+    return (
         replace(
             fit, estimate={term: replace(e, p_adjusted=found.get((place, term))) for term, e in fit.estimate.items()}
         )
         for place, fit in enumerate(fits)
-    ]
+    )

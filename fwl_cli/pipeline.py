@@ -19,13 +19,13 @@ from fwl_cli.data.sample.groups import Groups
 from fwl_cli.data.sample.pool import Pool
 from fwl_cli.data.spec.derived import uses
 from fwl_cli.data.spec.options import check_options
-from fwl_cli.data.spec.roles import Roles, assign_roles, mentioned
+from fwl_cli.data.spec.roles import EVERY_OTHER, Roles, assign_roles, mentioned
 from fwl_cli.errors import FwlError, NotEstimableError
 from fwl_cli.frozen import frozen
 from fwl_cli.methods import Command, method_of
 from fwl_cli.multiple_tests import with_adjusted
 from fwl_cli.records.request import Allowance, Model, Progress, Request, Term
-from fwl_cli.records.result import Failure, Fit, Result
+from fwl_cli.records.result import Caution, Failure, Fit, Result
 from fwl_cli.records.specifications import count_of
 from fwl_cli.regression.fitted import Fitted, largest_footprint
 from fwl_cli.sample_fits import ReadClock, SampleRecords, fit_groups, fit_sample
@@ -89,7 +89,7 @@ def open_run(
     request = method_of(request).prepare(request, command)
     check_options(request, needs_treatment=needs_treatment)
     with _open_input([request], progress, reserve) as opened:
-        (only,) = opened.read([assign_roles(request, opened.table.columns, opened.table.name)])
+        (only,) = opened.read([opened.roles(request)])
         yield only
 
 
@@ -116,6 +116,14 @@ class _Input:
     memory: Allowance
     clock: ReadClock
 
+    def roles(self, request: Request) -> Roles:
+        table = self.table
+        roles = assign_roles(request, table.columns, table.name, table.index)
+        if table.index and EVERY_OTHER in request.controls and table.index not in uses(roles):
+            said = f"--controls ... skips the column {table.index}, as pandas' row numbers. Name it to include it."
+            table.notes[:] = dict.fromkeys([*table.notes, Caution("index_left_out", said)])
+        return roles
+
     def read(self, models: Sequence[Roles]) -> list["Run"]:
         with self.clock.running():
             dataset, views = read_views(self.table, models, self.parts, self.memory)
@@ -138,7 +146,7 @@ class _Input:
         reads: list[tuple[dict[str, object], dict[int, Roles]]] = []
         for i, request in requests.items():
             try:
-                roles = assign_roles(request, self.table.columns, self.table.name)
+                roles = self.roles(request)
             except FwlError as error:
                 yield i, error
                 continue
@@ -220,7 +228,7 @@ class Run:
         places = {name: place for place, name in enumerate(self.model.y)}
         groups = groupby(chain.from_iterable(map(fits_of, samples)), lambda fit: fit.group)
         ordered = (fit for _, group in groups for fit in sorted(group, key=lambda fit: places[fit.outcome]))
-        fits = keep(with_adjusted(ordered, self.model.adjust) if self.model.adjust else ordered)
+        fits = keep(with_adjusted(keep(ordered), self.model.adjust) if self.model.adjust else ordered)
         if failures and not fits and len(self.model.y) == 1 and not self.model.by:
             raise NotEstimableError(failures[0].message)
         return Result(self.model, fits, tuple(failures), self._notes)

@@ -45,8 +45,8 @@ def refused_values(pool: Pool) -> Iterator[Mapping[str, Mask]]:
     roots = {name: reader.roles.roots(name) for name in model.columns}
     inputs = set().union(*roots.values()).difference(model.derive) if model.where else set()
     small = {name for name, summary in dataset.summaries.items() if summary.largest < LEAST_CODE}
-    measured = inputs.intersection(reader.measured) - small
-    if pool.stream.resident and (held := measured.intersection(pool.view.numbers)):
+    measured = inputs.intersection(reader.measured) - small.difference(reader.doubtful)
+    if pool.stream.resident and (held := measured.intersection(pool.view.numbers).difference(reader.doubtful)):
         # A look at the rows in memory mostly spares a read of the file.
         measured -= held.intersection(*pool.stream.map(partial(_without_codes, held), "screening"))
     texts = inputs & {each.use.name for each in reader.stored.columns if each.typed.refused and not each.keeps_na}
@@ -84,7 +84,7 @@ def _survey(
     sides = (frame[PASSES], ~frame[PASSES])
     spellings = {name: _spelling(stored[name]) for name in texts}
     return (
-        {name: find_extremes(frame[name], None) for name in measured},
+        {name: find_extremes(frame[name], None, reader.doubtful.get(name)) for name in measured},
         {
             name: [each.filter(side).drop_nulls().unique().to_list() for side in sides]
             for name, each in spellings.items()

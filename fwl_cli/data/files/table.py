@@ -74,6 +74,13 @@ class Table:
     def locate(self, part: Part, row: int) -> str:
         return part.locate(row)
 
+    @property
+    def index(self) -> str | None:
+        """The column in which pandas, by default, writes its row numbers to a Stata file, with nothing to say so."""
+        sheet = self.first[0]
+        is_index = sheet.format == "Stata" and sheet.columns[0] == "index" and sheet.dtypes[0].is_integer()
+        return "index" if is_index and 0 not in sheet.labels else None
+
     def labels(self, position: int) -> Mapping[float | str, str] | None:
         """The column's value labels. A file may lack some of them, but may not give a code another."""
         joined: dict[float | str, tuple[str, str]] = {}

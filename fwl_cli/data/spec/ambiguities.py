@@ -80,8 +80,10 @@ def refuse_sentinels(roles: Roles, extremes: Mapping[str, Extremes], place: Call
                 if not re.search(r"(?i)cast\s*\(|::", sql) or any(text.lstrip("-") in sql for text in texts):
                     continue
                 fix = "--where " + quote(f"{as_name(name)} not in ({', '.join(texts)})")
+            labels = [f" ({found.labels[code]})" if code in found.labels else "" for code in codes]
+            shown = " or ".join(text + label for text, label in zip(texts, labels, strict=True))
             raise InputError(
-                f"Column {name} has {' or '.join(texts)} in {rows:,} rows, as at {place(found.kept[codes[0]])}, far "
+                f"Column {name} has {shown} in {rows:,} rows, as at {place(found.kept[codes[0]])}, far "
                 f"outside its other values, {found.least:g} to {found.most:g}. Say {fix} if that marks a missing "
                 f"value, or --numeric {quote(name)} if it is a real one."
             )

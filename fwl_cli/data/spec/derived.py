@@ -29,9 +29,10 @@ from fwl_cli.data.spec.sql.steps import Readings, Verdicts
 from fwl_cli.data.spec.sql.syntax import SHIFTS, as_name
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.guess import by_position, guess_types
+from fwl_cli.data.types.labels import Labels, spelt_out
 from fwl_cli.data.types.reader import Evidence, Reader
 from fwl_cli.data.types.rule import TEXT, Typed, Use
-from fwl_cli.data.types.sentinels import Extremes, find_extremes
+from fwl_cli.data.types.sentinels import Extremes, doubtful_labels, find_extremes
 from fwl_cli.data.types.shapes import Tally
 from fwl_cli.errors import InputError
 from fwl_cli.frozen import frozen
@@ -70,6 +71,11 @@ class DerivedReader:
         return frozenset(name for name in self.roles.model.columns if self.roles.rests_on(name, SHIFTS))
 
     @cached_property
+    def doubtful(self) -> Mapping[str, Labels]:
+        """For each stored column that has any, the labelled codes that may stand for a missing value."""
+        return {c.use.name: found for c in self.stored.columns if c.labels and (found := doubtful_labels(c.labels))}
+
+    @cached_property
     def _shifted(self) -> set[str]:
         """The stored columns whose cells reach the sample even from rows that fail the filter."""
         return self.roles.feeding(SHIFTS).difference(self.roles.model.derive)
@@ -95,7 +101,8 @@ class DerivedReader:
             if column.use.name in self.roles.model.columns:
                 frame = frame.with_columns(cells.alias(column.use.name))
         extremes = {
-            name: find_extremes(frame[name], None if name in self._shifted else passes) for name in self.measured
+            name: find_extremes(frame[name], None if name in self._shifted else passes, self.doubtful.get(name))
+            for name in self.measured
         }
         moderators = [moderator.observe(frame, passes) for moderator in self.moderators]
         return frame, PartEvidence(evidence, seen, tallies, extremes, moderators)
@@ -156,10 +163,15 @@ class DerivedReader:
         return changed
 
     def _note_labels(self) -> None:
+        model = self.roles.model
         for column in self.stored.columns:
-            name, is_open = column.use.name, column.labels and not column.use.outcome
-            if is_open and column.typed.dtype != pl.Enum and name in union(self.roles.model.regressors):
-                fact = f"{name} is read as a number, since some of its values have no label."
+            if not column.labels or column.typed.dtype == pl.Enum:
+                continue
+            name, labels = column.use.name, spelt_out(column.labels)
+            if name in model.y and name not in model.numeric:
+                self.stored.note("labelled_outcome", f"{name} is read as its codes: {labels}.")
+            elif not column.use.outcome and name in union(model.regressors):
+                fact = f"{name} is read as a number, since only some of its values have a label: {labels}."
                 self.stored.note("partly_labelled", f"{fact} For a category, add --categorical {quote(name)}.")
 
     def _warn(self, caution: Caution | None) -> None:

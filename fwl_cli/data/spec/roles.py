@@ -16,8 +16,8 @@ from fwl_cli.records.request import Model, Request, Term, term_name, union
 EVERY_OTHER = "..."
 OUTCOME = "{y}"
 MOST_CLUSTERS = 6
-# What pandas and Arrow call a row index that had no name.
-_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+# What pandas, Arrow and Dask call a row index that had no name.
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 
 
 @frozen()
@@ -78,7 +78,8 @@ def _names_in_place(item: str) -> list[str]:
     return re.findall(r"[^\W\d]\w*", item) if re.search(r"\w\(.*[,:]|[,:].*\w\(", item) else []
 
 
-def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
+def assign_roles(request: Request, header: Sequence[str], file: str, index: str | None = None) -> Roles:
+    """`index` is a column that `--controls ...` skips."""
     names = Names(header, file)
     derive, mentions = {}, names.mentions
     for name, sql in map(split_derive, request.derive):
@@ -91,7 +92,7 @@ def assign_roles(request: Request, header: Sequence[str], file: str) -> Roles:
     model = itemised(replace(request, controls=tuple(named)), lambda r: _model(r, names))
     roles = Roles(replace(model, derive=derive | names.expressions), mentions, names.options)
     if EVERY_OTHER in request.controls:
-        controls = roles.model.controls + _every_other(roles, names)
+        controls = roles.model.controls + tuple(term for term in _every_other(roles, names) if term != (index,))
         roles = replace(roles, model=replace(roles.model, controls=controls))
     _check_roles(roles.model)
     _check_modifiers(roles.model)

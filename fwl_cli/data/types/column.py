@@ -8,7 +8,7 @@ import polars as pl
 
 from fwl_cli.data.types.cleaning import Marks, cleaned, without_numbers
 from fwl_cli.data.types.dates import as_days
-from fwl_cli.data.types.labels import Labels, as_levels, levels_type, with_unlabelled
+from fwl_cli.data.types.labels import Labels, as_levels, codes_named, levels_type, with_unlabelled
 from fwl_cli.data.types.rule import REFUSED, TEXT, Typed, TypeRule, Use, could_be_codes, is_measurement
 from fwl_cli.data.types.shapes import BLANKS, NUMBERS, Seen, Shape, Tally, tally_cells, tally_few, to_floats
 from fwl_cli.errors import InputError
@@ -100,7 +100,7 @@ class Column:
             # A labelled code is no mark, but the level of an ordered categorical is a cell like any other.
             marks = [mark for mark in self.marks.texts if labels.get(mark, mark) == mark or mark in self.marks.own]
             codes = cleaned(cells.cast(pl.String), marks)
-        if named := [code for code, label in labels.items() if label in self.marks.own]:
+        if named := [code for mark in self.marks.own for code in codes_named(labels, mark)]:
             codes = codes.set((codes.cast(pl.Float64) if codes.dtype.is_numeric() else codes).is_in(named), None)
         if self.typed.dtype != pl.Enum:
             return codes.cast(self.typed.dtype), None

@@ -18,9 +18,21 @@ def tidy_labels(labels: Labels) -> dict[Any, str]:
 
 def with_unlabelled(labels: Labels, occurring: Iterable[Any]) -> Labels:
     """A code without a label is its own name."""
-    extra = {code: str(code).removesuffix(".0") if isinstance(code, float) else code for code in sorted(occurring)}
+    extra = {code: _spelt(code) for code in sorted(occurring)}
     pairs = [*labels.items(), *((code, name) for code, name in extra.items() if code not in labels)]
     return _distinct(sorted(pairs) if list(labels) == sorted(labels) else pairs)
+
+
+def codes_named(labels: Labels, text: str) -> list[Any]:
+    """The code with this name, or else all those that share it as their label, and so are named as in `low (1)`."""
+    exact = [code for code, name in labels.items() if name == text]
+    return exact or [code for code, name in labels.items() if name == f"{text} ({_spelt(code)})"]
+
+
+def spelt_out(labels: Labels, most: int = 6) -> str:
+    """Such as `0 = No, 1 = Yes`. Of many, the first and last."""
+    pairs = [f"{_spelt(code)} = {name}" for code, name in labels.items()]
+    return ", ".join(pairs if len(pairs) <= most else [*pairs[: most // 2], "…", *pairs[-most // 2 :]])
 
 
 def as_levels(codes: pl.Series, labels: Labels) -> pl.Series:
@@ -29,6 +41,10 @@ def as_levels(codes: pl.Series, labels: Labels) -> pl.Series:
 
 def levels_type(labels: Labels) -> pl.Enum:
     return pl.Enum(list(labels.values()))
+
+
+def _spelt(code: float | str) -> str:
+    return code if isinstance(code, str) else str(code).removesuffix(".0")
 
 
 def _distinct(pairs: Iterable[tuple[Any, str]]) -> dict[Any, str]:

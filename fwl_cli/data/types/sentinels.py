@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from fwl_cli.data.types.labels import Labels
 from fwl_cli.data.types.shapes import Seen
 
 _NINES = [10**digits - 1 for digits in range(2, 13)]
@@ -33,9 +34,11 @@ class Extremes:
     most: float = -math.inf
     codes: dict[float, int] = field(default_factory=dict)  # how often each occurs
     kept: dict[float, Seen] = field(default_factory=dict)  # the first of each that passes the filter
+    labels: Labels = field(default_factory=dict)  # of the codes that `doubtful_labels` found
 
     def add(self, other: "Extremes", part: int) -> None:
         self.least, self.most = min(self.least, other.least), max(self.most, other.most)
+        self.labels = self.labels or other.labels
         for code, count in other.codes.items():
             self.codes[code] = self.codes.get(code, 0) + count
         for code, seen in other.kept.items():
@@ -46,14 +49,16 @@ class Extremes:
         return not self.codes and self.least >= 0 and self.most <= 1
 
     def sentinels(self) -> list[float]:
-        """The codes in use that lie far outside the other values, if one of all nines is repeated."""
+        """The codes in use that lie far outside the other values, if one is labelled, or all nines and repeated."""
         far = [code for code in self.codes if self._is_far(code)]
-        is_telling = any(code in _SENTINELS and self.codes[code] > 1 for code in far)
+        is_telling = any(code in self.labels or (code in _SENTINELS and self.codes[code] > 1) for code in far)
         return sorted(code for code in far if code in self.kept) if is_telling else []
 
     def _is_far(self, code: float) -> bool:
         if code < 0 <= self.least <= self.most:
             return True
+        if code in self.labels and self.least <= self.most:
+            return max(self.least - code, code - self.most) > max(1, (self.most - self.least) / 4)
         if self.least >= self.most:
             return False  # With one other value, such as a price of 0 or 999, nothing shows the scale.
         gap, nearest = (self.least - code, -self.least) if code < 0 else (code - self.most, self.most)
@@ -62,16 +67,32 @@ class Extremes:
         return gap > times * max(self.most - self.least, nearest)
 
 
-def find_extremes(cells: pl.Series, passes: pl.Series | None) -> Extremes:
-    """For most parts this is only a minimum and a maximum."""
+def doubtful_labels(labels: Labels) -> Labels:
+    """Those of the codes that surveys keep for Refused and the like: negative, or 7 to 9, 77, 88, 98 and so on.
+
+    Not so the 7 that follows a labelled 6, nor the lower half of a scale such as -2 to 2.
+    """
+    high = list[float]()
+    for code in sorted(code for code in labels if not isinstance(code, str) and code > 0):
+        if (code in (7, 8, 9) or code in _CODES) and (code - 1 not in labels or code - 1 in high):
+            high.append(code)
+    scale = [code for code in labels if not isinstance(code, str) and code not in high]
+    top = max([0, *scale])
+    bottom = -top if -top in labels and -top - 1 not in labels else 0
+    return {code: labels[code] for code in (*(code for code in scale if code < bottom), *high)}
+
+
+def find_extremes(cells: pl.Series, passes: pl.Series | None, labels: Labels | None = None) -> Extremes:
+    """For most parts this is only a minimum and a maximum. `labels` are the doubtful ones."""
     least, most = _range(cells)
-    if least not in _CODES and most not in _CODES:
+    codes = _CODES | {code: code for code in labels} if labels else _CODES
+    if least not in codes and most not in codes:
         return Extremes(least, most)
     values = cells.alias("").cast(pl.Float64)
-    is_code = values.is_in(list(_CODES))
-    found = Extremes(*_range(values.filter(~is_code)))
+    is_code = values.is_in(list(codes))
+    found = Extremes(*_range(values.filter(~is_code)), labels=labels or {})
     for value, count in values.filter(is_code).alias("value").value_counts().iter_rows():
-        found.codes[code := _CODES[value]] = count
+        found.codes[code := codes[value]] = count
         for row in (values == value if passes is None else (values == value) & passes).arg_true().head(1):
             found.kept[code] = Seen(count, f"{code:.15g}", row)
     return found

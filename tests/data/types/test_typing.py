@@ -242,6 +242,103 @@ def test_an_unlabelled_code_that_is_missing_leaves_a_category(save, fit):
     assert list(fit(path, "--treat q --na q=9").fit["ols"]) == ["q=yes"]
 
 
+ARMS = {"arm": {1: "Placebo", 2: "Low", 10: "High"}}
+
+
+@pytest.mark.parametrize(
+    ("sql", "cells", "levels"),
+    [
+        ("coalesce(arm, 1)", "Placebo Low High Placebo", "Low High"),
+        ("coalesce(arm, 'Low')", "Placebo Low High Low", "Low High"),
+        ("coalesce(arm, '10')", "Placebo Low High High", "Low High"),
+        ("coalesce(arm, 5)", "Placebo Low High 5", "Low 5 High"),
+        ("coalesce(arm, 'Absent')", "Placebo Low High Absent", "Low High Absent"),
+        ("coalesce(arm, 'NA')", "Placebo Low High NA", "Low High NA"),
+        ("case when arm = 2 then 1 else arm end", "Placebo Placebo High -", "High"),
+        ("case when arm = 1 then arm when arm = 2 then 10 else 'Low' end", "Placebo High Low Low", "Low High"),
+        (
+            "case when arm = 1 then arm when arm = 2 then 'Any' when y > -99 then 2 end",
+            "Placebo Any Low Low",
+            "Low Any",
+        ),
+        ("case when arm = 10 then 'Any' else coalesce(arm, 2) end", "Placebo Low Any Low", "Low Any"),
+    ],
+)
+def test_recoding_keeps_labels_and_their_order(save, fit, sql, cells, levels):
+    path = save("dta", ARMS, arm=[1, 2, 10, None])
+    assert [cell or "-" for cell in computed(path, sql)[:4]] == cells.split()
+    found, cells = fit(path, f'--derive "v = {sql}" --treat v').fit["ols"], np.resize(cells.split(), ROWS)
+    assert list(found) == [f"v={level}" for level in levels.split()]
+    for level in levels.split():
+        assert found[f"v={level}"]["coef"] == pytest.approx(Y[cells == level].mean() - Y[cells == "Placebo"].mean())
+
+
+def test_recoding_a_number_or_an_enum(save, fit):
+    path = save("dta", ARMS | {"age": {89: "89 or older"}}, arm=[1, 2, 10, None], age=[20, None, 89])
+    assert computed(path, "coalesce(age, '89 or older')")[:3] == [20, 89, 89]
+    assert computed(path, "coalesce(arm, 2.5)")[:4] == [1, 2, 10, 2.5]
+    assert computed(path, "coalesce(arm, 0) * 2")[:4] == [2, 4, 20, 0]
+    path = save("parquet", size=pl.Series(["large", "small", None], dtype=pl.Enum(["small", "medium", "large"])))
+    assert list(fit(path, """--derive "v = coalesce(size, 'medium')" --treat v""").fit["ols"]) == [
+        "v=medium",
+        "v=large",
+    ]
+
+
+def test_a_shared_label_stands_for_all_its_codes(save, fit):
+    path = save("dta", {"q": {1: "low", 2: "low", 3: "mid", 4: "high"}}, q=[1, 2, 3, 4])
+    q = np.resize([1, 2, 3, 4], ROWS)
+    for where, rows in (("q <> 'low'", q > 2), ("q in ('low', 'high')", q != 3), ("q = 'low (2)'", q == 2)):
+        run = fit(path, f'--treat x --where "{where}"')
+        assert coef(run) == slope(rows=rows) and "unmatched_text" not in codes(run)
+    assert coef(fit(path, "--treat x --controls q --na q=low")) == slope(dummies(q), rows=q > 2)
+
+
+@pytest.mark.parametrize(
+    ("values", "labelled", "doubtful"),
+    [
+        ([0, 1, -9], [-9, 0, 1], [-9]),
+        ([1, 2, -1], [-3, -2, -1, 1, 2], [-1]),
+        ([1200, 0, 350, -1], [-1], [-1]),
+        ([1, 3, 5, 8, 9], [1, 5, 8, 9], [8, 9]),
+        ([0, 4, 10, 77], [0, 10, 77, 88], [77]),
+        ([-2, 0, 2, -9], [-9, -2, -1, 0, 1, 2], [-9]),
+        ([-2, 0, 1], [-2, -1, 0, 1, 2], []),
+        ([-1, 1], [-1, 1], []),
+        ([1, 2, 9], range(1, 10), []),
+        ([1, 4, 6, 7], [1, 7], []),
+        ([18, 50, 90, 99], [99], []),
+        ([-10, -9, 3], [-10], []),
+    ],
+)
+def test_a_labelled_code_apart_from_the_scale_is_refused(save, fwl, values, labelled, doubtful):
+    path, q = save("dta", {"q": {code: f"is {code}" for code in labelled}}, q=values), np.resize(values, ROWS)
+    options = ["fit", path, "--y", "q", "--treat", "x", "--format", "json"]
+    run, rows = fwl(*options), ~np.isin(q, doubtful)
+    if doubtful:
+        assert f"{doubtful[0]} (is {doubtful[0]})" in run.err
+        assert coef(fwl(*options, *advice(run, "--numeric").split())) == np.polyfit(X, q, 1)[0]
+        run = fwl(*options, *re.search("Say (.*) if that marks", run.err)[1].split())
+    assert coef(run) == np.polyfit(X[rows], q[rows], 1)[0]
+    assert "q is read as its codes" in run.out
+
+
+def test_a_labelled_code_in_a_control_is_refused_unless_filtered(save, fit):
+    path, pay = save("dta", {"pay": {-1: "Refused"}}, pay=[12, -1, 30, 7]), np.resize([12, -1, 30, 7], ROWS)
+    assert "-1 (Refused)" in fit(path, "--treat x --controls pay").err
+    assert coef(fit(path, "--treat x --controls pay --where 'pay > 0'")) == slope(pay, rows=pay > 0)
+
+
+def test_every_other_control_skips_the_index_of_pandas_and_dask(fit, tmp_path):
+    index, path = Y.argsort().argsort().astype(np.int32), tmp_path / "data.dta"
+    pytest.importorskip("pyreadstat").write_dta(pl.DataFrame({"index": index, "y": Y, "x": X}), str(path))
+    run = fit(path, "--treat x --controls ...")
+    assert coef(run) == slope() and "index_left_out" in run.out
+    assert coef(fit(path, "--treat x --controls ... index")) == slope(index)
+    pl.DataFrame({"__null_dask_index__": index, "y": Y, "x": X}).write_csv(path := tmp_path / "data.csv")
+    assert coef(fit(path, "--treat x --controls ...")) == slope()
+
+
 def test_an_enum_keeps_its_order(save, fit):
     path = save("parquet", size=pl.Series(["large", "small", "medium"], dtype=pl.Enum(["small", "medium", "large"])))
     assert list(fit(path, "--treat size").fit["ols"]) == ["size=medium", "size=large"]

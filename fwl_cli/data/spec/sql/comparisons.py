@@ -8,6 +8,7 @@ from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
 from fwl_cli.data.spec.sql.steps import Checked, Kind, Match
 from fwl_cli.data.spec.sql.syntax import RefusalError
 from fwl_cli.data.types.dates import looks_like_date, read_dates
+from fwl_cli.data.types.labels import codes_named
 
 
 def comparable(scope: Scope, left: Operand, right: Operand, *, ordering: bool) -> tuple[Operand, Operand]:
@@ -147,9 +148,12 @@ def _with_labels(
 
     found = [code_of(text) for text in texts]
     if not ordering:
-        names = pl.Series([labels.get(code, text) for code, text in zip(found, texts, strict=True)])
-        scope.steps.append(Match(scope.source(left), names))
-        return scope.as_text(left), scope.constant(names, like)
+        # A label that several codes share stands for them all.
+        shared = {labels[c]: text for text in texts if len(named := codes_named(labels, text)) > 1 for c in named}
+        names = pl.Series([labels.get(code, text) for code, text in zip(found, texts, strict=True)]).replace(shared)
+        cells = scope.of(scope.as_text(left).expression.replace(shared)) if shared else scope.as_text(left)
+        scope.steps.append(Match(replace(scope.source(left), expression=cells.expression), names))
+        return cells, scope.constant(names, like)
     if left.has_codes and isinstance(found[0], float):
         return scope.as_number(left), scope.of(pl.lit(found[0]))
     if found[0] not in labels:

@@ -11,6 +11,7 @@ import polars as pl
 
 from fwl_cli.data.spec.sql.comparisons import as_dates, comparable
 from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, sized
+from fwl_cli.data.spec.sql.recoding import recoder
 from fwl_cli.data.spec.sql.steps import Checked, Kind
 from fwl_cli.data.spec.sql.syntax import BASES, OWN_FUNCTIONS, WHOLE, RefusalError
 from fwl_cli.data.spec.sql.tree import (
@@ -29,6 +30,7 @@ from fwl_cli.data.spec.sql.tree import (
 from fwl_cli.data.spec.sql.whole import whole_function
 from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import looks_like_date
+from fwl_cli.data.types.labels import Labels
 
 _NAN_BLIND = {"IsNull", "IsNotNull", "Coalesce", *EXTREMES, *EQUALITIES, *ORDERINGS}
 _LOGIC = {"And", "Or", "Xor", "Not"}
@@ -78,6 +80,7 @@ class Rewriter:
         if operation in ("Plus", "Minus") and not joins_text and (result := self.date_sum(operation, *operands)):
             return result
         operands = operands if joins_text else self.converted(node, operands)
+        labels = _shared_labels(operands) if operation == "Coalesce" else None
         operands, largest = _widened(operation, operands)
         if operation in _NAN_BLIND:
             operands = list(map(self.nan_as_null, operands))
@@ -87,7 +90,7 @@ class Rewriter:
         if operation in EXTREMES:  # Polars would skip a missing value, and so fill it in.
             complete = pl.all_horizontal(each.expression.is_not_null() for each in operands)
             return self.scope.of(pl.when(complete).then(result.expression))
-        return result
+        return replace(result, labels=labels)
 
     def whole(self, node: Node) -> list[Operand]:
         with self.scope.guarded(None):
@@ -146,6 +149,8 @@ class Rewriter:
         scope, present = self.scope, [each for each in values if each.dtype != pl.Null]
         if any(each.is_date for each in present):
             return scope.as_date
+        if not ordered and (recode := recoder(scope, present)):
+            return recode
         words = [str(each.constants[0]) for each in present if each.is_text and each.constants is not None]
         if ordered and all(each.is_text for each in present):
             guess: Kind = "date" if looks_like_date(pl.Series(words, dtype=pl.String)).all() else "text"
@@ -175,8 +180,7 @@ class Rewriter:
             with self.scope.guarded(rows):
                 values[at] = convert(values[at])
         result = self.rebuilt(node, [condition, *_widened("Ternary", values)[0]])
-        labels = [each.labels for each in values if each.dtype != pl.Null]
-        return replace(result, labels=labels[0]) if labels and labels[0] == labels[-1] else result
+        return replace(result, labels=_shared_labels(values))
 
     def cast(self, node: Node, operand: Operand) -> Operand:
         scope, body = self.scope, node["Cast"]
@@ -272,6 +276,11 @@ class Rewriter:
         if not names or divisor.dtype != pl.Float64 or columns_in(divisor.node):
             return divisor
         return self.scope.of(column(names[0]).is_null().cast(pl.Float64) * 0 + divisor.expression)
+
+
+def _shared_labels(values: list[Operand]) -> Labels | None:
+    labels = [each.labels for each in values if each.dtype != pl.Null]
+    return labels[0] if labels and all(each == labels[0] for each in labels) else None
 
 
 def _is_text_cast(node: Node) -> bool:

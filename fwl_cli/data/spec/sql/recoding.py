@@ -1,0 +1,87 @@
+"""CASE and coalesce over a column with declared levels, which keep their codes, labels and order."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
+from fwl_cli.data.spec.sql.tree import Node, columns_in, operands_of, operation_of, slots, to_expression
+from fwl_cli.data.types.labels import Labels, codes_named, levels_type, with_unlabelled
+
+
+def recoder(scope: Scope, values: Sequence[Operand]) -> Callable[[Operand], Operand] | None:
+    """How to give one set of labels to values that are each labelled or constant. None where they are not."""
+    labelled = [each for each in values if each.labels]
+    choices = [_choices(each.node) for each in values if not each.labels]
+    if not labelled or None in choices or len({each.is_text for each in labelled}) > 1:
+        return None
+    constants = dict.fromkeys(value for found in choices for value in found or () if value is not None)
+    labels, is_category = _joined([each.labels or {} for each in labelled]), labelled[0].is_text
+    codes = {constant: _code_of(constant, labels) for constant in constants}
+    new = [code for code in codes.values() if code not in labels]
+    words = [code for code in new if isinstance(code, str)]
+    numbers = [code for code in new if code not in words]
+    # A fraction, such as a mean that fills a gap, is no level, and a word is no number.
+    if any(code % 1 for code in numbers) if is_category else words:
+        return None
+    if is_category:
+        labels = with_unlabelled(labels, numbers)
+        codes = {constant: labels.get(code, code) for constant, code in codes.items()}
+        # A new name has no code, and comes last, so that the reference stays.
+        labels = {name: name for name in (*labels.values(), *words)} if words else labels
+    dtype = levels_type(labels) if is_category else pl.Float64()
+
+    def convert(operand: Operand) -> Operand:
+        if operand.labels:
+            cells = operand.expression.cast(pl.String) if is_category else operand.expression
+        elif own := {value: codes[value] for value in _choices(operand.node) or () if value is not None}:
+            cells = pl.coalesce(pl.when(operand.expression == value).then(pl.lit(to)) for value, to in own.items())
+        else:
+            return operand
+        return replace(scope.of(cells.cast(dtype)), labels=labels)
+
+    return convert
+
+
+def _choices(node: Node) -> list[Any] | None:
+    """The constants that an expression picks from, unless it may give anything else."""
+    if any(map(columns_in, branches := _branches(node))):
+        return None
+    values = [pl.select(to_expression(branch)).item() for branch in branches]
+    return values if all(value is None or type(value) in (int, float, str) for value in values) else None
+
+
+def _branches(node: Node) -> list[Node]:
+    """Those of a CASE at any depth, each within the casts that gave them one type."""
+    if "Ternary" in node:
+        return [leaf for branch in operands_of(node)[1:] for leaf in _branches(branch)]
+    if operation_of(node) not in ("Cast", "StripSuffix"):
+        return [node]
+    found = []
+    for leaf in _branches(operands_of(node)[0]):
+        found.append(deepcopy(node))
+        holder, key = slots(found[-1])[0]
+        holder[key] = leaf
+    return found
+
+
+def _joined(sets: Sequence[Labels]) -> Labels:
+    """Where they disagree on codes, only the names are left."""
+    pairs = list(dict.fromkeys(pair for labels in sorted(sets, key=len, reverse=True) for pair in labels.items()))
+    labels, names = dict(pairs), dict.fromkeys(name for _, name in pairs)
+    if len(pairs) == len(labels) == len(names) and len(set(map(type, labels))) == 1:
+        return dict(sorted(labels.items())) if all(list(each) == sorted(each) for each in sets) else labels
+    return {name: name for name in names}
+
+
+def _code_of(constant: float | str, labels: Labels) -> Any:
+    """Text is a label, or failing that a code."""
+    has_numbers = not isinstance(next(iter(labels)), str)
+    if not isinstance(constant, str):
+        return float(constant) if has_numbers else _code_of(str(constant).removesuffix(".0"), labels)
+    if named := codes_named(labels, constant):
+        return named[0]
+    return float(numerals(pl.Series([constant]))[0]) if has_numbers and is_numeral(constant) else constant
