@@ -34,7 +34,7 @@ class _Panel:
 def with_negative_weights(fitted: Fitted, records: Sequence[Fit | Failure]) -> Sequence[Fit | Failure]:
     model, sample = fitted.model, fitted.sample
     arms = next((record.arms for record in records if isinstance(record, Fit)), None)
-    if not arms or len(arms) != 2 or len(fitted.terms) > 1 or model.instruments:
+    if not arms or len(arms) != 2 or len(fitted.terms) > 1 or len(model.treat) > 1 or model.instruments:
         return records
     (name,), sizes = model.treat[0], {factor: len(sample.factors[factor]) for factor in model.absorb}
     # A time's codes are in its order. A unit's may be too, so the factor with fewer levels is tried first.

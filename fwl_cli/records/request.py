@@ -146,6 +146,11 @@ class Model(Choices):
     def se_type(self) -> SeType:
         return "cluster" if self.cluster and self.se in (None, "cr1") else self.se or "iid"
 
+    @property
+    def sole_treatment(self) -> Term:
+        """The column that is the only treatment, but for its interactions. Empty where there is none."""
+        return next((term for term in self.treat if len(term) == 1 and all(term[0] in t for t in self.treat)), ())
+
     @cached_property
     def regressors(self) -> tuple[Term, ...]:
         return self.treat + self.controls + self.instruments

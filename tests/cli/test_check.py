@@ -156,7 +156,8 @@ def test_a_baseline_catches_damage_that_leaves_the_coefficient(fwl, damage, rule
     run = fwl(*TRIAL)
     assert run.code == 1 and any(line.startswith("FAIL") and rule in line for line in run.out.splitlines())
     assert fwl(*TRIAL, *options.split()).code == 0
-    assert "Accepted for revenue" in fwl(*TRIAL, "--update-baseline").out
+    accepted = " ".join(fwl(*TRIAL, "--update-baseline").out.split())
+    assert "Accepted for revenue" in accepted and rule in accepted
     assert fwl(*TRIAL, "--max-change", "0").code == 0
 
 

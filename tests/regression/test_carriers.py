@@ -103,3 +103,5 @@ def test_arms_and_the_outcome_mean():
             mean = np.average(d["y"][rows], weights=d["w"][rows])
             assert (found.arms[name].n, found.arms[name].mean) == (rows.sum(), pytest.approx(mean))
     assert fit(d, treat="a").arms is None
+    assert fit(d, treat="x:a x", controls="a").arms == fit(d).arms
+    assert fit(d, treat="x a").arms is None

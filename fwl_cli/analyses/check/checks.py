@@ -117,7 +117,11 @@ def _update(judgement: Judgement, plan: _Plan, result: Result) -> Judgement:
         return judgement
     try:
         moves = judge_baseline(plan.baseline, result) if plan.baseline else ()
-        accepted = [f"Accepted for {each.subject}: {each.actual}." for each in moves if not each.passed]
+        accepted = [
+            f"Accepted for {each.subject}, against the rule {each.rule}: {each.actual}."
+            for each in moves
+            if not each.passed
+        ]
     except InputError:
         accepted = ["The older baseline was of another model."]
     with whole_file(path) as stream:

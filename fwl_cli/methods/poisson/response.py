@@ -57,9 +57,10 @@ def _margins(response: Response, sizes: Mapping[Term, int], batch: Batch) -> Tot
 
 def arms_of(response: Response, model: Model, sample: Sample) -> dict[str, Arm]:
     """For a treatment that is one category, or one column of 0 and 1."""
-    levels = sample.factors[model.treat[0]] if model.treat[0][0] in sample.categories else None
+    treatment = model.sole_treatment
+    levels = sample.factors[treatment] if treatment[0] in sample.categories else None
     size = len(levels) if levels else 2
-    task = partial(_arm_sums, response, model.treat[0], bool(levels), size, bool(model.freq_weights))
+    task = partial(_arm_sums, response, treatment, bool(levels), size, bool(model.freq_weights))
     rows, weights, sums = np.sum(list(sample.source.map(task, "arms")), axis=0)
     return {
         levels.name(code) if levels else str(code): Arm(round(rows[code]), float(sums[code] / weights[code]))

@@ -16,7 +16,7 @@ from fwl_cli.regression.design.terms import Design
 def arm_sums(design: Design) -> "partial[Totals]":
     """What a pass gathers from each block."""
     model = design.model
-    single = model.treat[0] if len(model.treat) == 1 and len(model.treat[0]) == 1 else ()
+    single = model.sole_treatment
     category = set(single) <= design.sample.categories
     return partial(_sums, single, category, design.sample.outcomes, bool(model.freq_weights))
 
@@ -43,7 +43,7 @@ def arms_of(design: Design, totals: Totals) -> dict[str, dict[str, Arm]]:
     """By outcome and level. Means are weighted."""
     if "other" in totals:
         return {}
-    sample, (treatment,) = design.sample, design.model.treat
+    sample, treatment = design.sample, design.model.sole_treatment
     sums, counts = totals["sums"].table, totals.get("rows", totals["sums"]).table[:, 0]
     levels = sample.factors[treatment] if treatment[0] in sample.categories else None
     names = {code: label(levels.value(code)[0] if levels else code) for code in np.flatnonzero(counts).tolist()}

@@ -73,7 +73,11 @@ def _reading(model: Model, fit: Fit, term: str, name: str, subject: str, scale: 
         direction = "lower" if elasticity < 0 else "higher"
         return f"An elasticity: with {logarithm[0]} 1% higher, {subject} is about {change}% {direction}."
     else:
-        cause = f"With {term} at 1 rather than 0" if fit.arms else f"With {term} higher by 1"
+        cause = (
+            f"With {term} at 1 rather than 0"
+            if fit.arms and (term,) == model.sole_treatment
+            else f"With {term} higher by 1"
+        )
     return f"{cause}, {subject} changes by {_percent(estimate.coef * scale)}{_interval(estimate, scale)}."
 
 
