@@ -170,7 +170,7 @@ def _inference(result: Result) -> Iterator[str]:
         yield from _average(result, fit)
         place = f", {label}" if (label := fit_label(result, fit)) else ""
         yield from (f"{test_line(result.model, fit, name, place)}." for name in fit.tests)
-        if not result.fits[1:]:
+        if len(result.fits) == 1:
             yield from (f"{line}." for line in overid_lines(fit))
     yield from sentences(result.model, result.fits)
 

@@ -15,11 +15,14 @@ THIN_TEST = "Few clusters or rows carry a test with a 'usual p', so it uses fewe
 
 def further_inference(model: Model, fits: Sequence[Fit]) -> list[Block]:
     """A row for each term of each fit; nothing where no such option was given."""
-    cells = [(fit, term, dict(term_cells(model, fit, term))) for fit in fits for term in fit.estimate]
-    header = list(cells[0][2]) if cells else []
+    header = next((list(dict(term_cells(model, fit, term))) for fit in fits for term in fit.estimate), [])
     if not header:
         return []
-    rows = [Row(subject_label(fit, term) if fits[1:] else term, list(own.values())) for fit, term, own in cells]
+    rows = [
+        Row(subject_label(fit, term) if len(fits) > 1 else term, [cell for _, cell in term_cells(model, fit, term)])
+        for fit in fits  # One at a time, since they may be packed.
+        for term in fit.estimate
+    ]
     return [Grid([Row("term", header, "strong")], rows), [Line(text, "quiet") for text in legend(model, fits)]]
 
 
@@ -95,4 +98,4 @@ def sentences(model: Model, fits: Sequence[Fit]) -> Iterator[str]:
     for fit in fits:
         for term in fit.estimate:
             if cells := [" ".join(cell) for cell in term_cells(model, fit, term)]:
-                yield f"{subject_label(fit, term) if fits[1:] else term}: {', '.join(cells)}."
+                yield f"{subject_label(fit, term) if len(fits) > 1 else term}: {', '.join(cells)}."
