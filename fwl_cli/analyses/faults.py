@@ -2,6 +2,7 @@
 
 import os
 
+from fwl_cli.data.execution.limits import out_of_memory
 from fwl_cli.errors import FwlError, InputError
 
 
@@ -9,7 +10,7 @@ def as_fwl_error(error: BaseException) -> FwlError:
     if isinstance(error, FwlError):
         return error
     if isinstance(error, MemoryError):
-        return InputError("out of memory; set --memory below what this machine has free, or fit a smaller model")
+        return InputError(out_of_memory())
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return InputError(f"{place}{error.strerror or error}")

@@ -8,7 +8,7 @@ import signal
 import sys
 
 from fwl_cli.cli.streams import notify
-from fwl_cli.data.execution.limits import address_space
+from fwl_cli.data.execution.limits import address_space, out_of_memory
 from fwl_cli.errors import InputError
 
 LEAST = 400 * 2**20  # that the libraries need to load
@@ -34,7 +34,7 @@ def guard_address_space() -> None:
         code = _wait(child, watched)
         if ended_well[0] or -code in (*watched, signal.SIGKILL):
             sys.exit(code if code >= 0 else 128 - code)
-    notify("error", f"Out of memory: `ulimit -v` allows {limit // 2**20:,} MB of address space. Raise that limit.")
+    notify("error", out_of_memory())
     sys.exit(InputError.exit_code)
 
 

@@ -11,7 +11,9 @@ import polars as pl
 import proclimits
 import pytest
 
+from fwl_cli.analyses.faults import as_fwl_error
 from fwl_cli.data.execution.memory import MB, cap_of
+from fwl_cli.data.files.sheet import failures_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These limits are Linux's.")
 
@@ -41,6 +43,14 @@ def test_a_limit_on_address_space_gives_the_result_or_exit_2(fwl_process, tmp_pa
     assert fwl_process(*fit, preexec_fn=limited(2000)).fit["fwl"] == fwl_process(*fit).fit["fwl"]
     refused = fwl_process(*fit, preexec_fn=limited(200))
     assert refused.code == 2 and "ulimit -v" in refused.err
+
+
+def test_a_failed_allocation_names_that_limit(monkeypatch):
+    assert "--memory" in str(as_fwl_error(MemoryError()))
+    monkeypatch.setattr("fwl_cli.data.execution.limits.address_space", lambda: 700 * MB)
+    with pytest.raises(MemoryError) as caught, failures_of("sound.parquet"):
+        raise OSError("Cannot allocate memory (os error 12)")
+    assert "`ulimit -v` allows 700 MB" in str(as_fwl_error(caught.value))
 
 
 @pytest.mark.parametrize(("ending", "code"), [("os.abort()", 2), ("os._exit(1)", 2), ("sys.exit(3)", 3)])

@@ -19,6 +19,12 @@ def available_memory() -> int:
     return min(machine, budget.available) if budget else machine
 
 
+def out_of_memory() -> str:
+    if limit := address_space():
+        return f"Out of memory: `ulimit -v` allows {limit // 2**20:,} MB of address space. Raise that limit."
+    return "out of memory; set --memory below what this machine has free, or fit a smaller model"
+
+
 def address_space() -> int | None:
     """Bytes, where `ulimit -v` sets a limit."""
     if sys.platform != "linux":

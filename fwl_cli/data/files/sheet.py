@@ -1,5 +1,7 @@
 """What each format makes of one file: a header, and pieces that load alone."""
 
+import errno
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field
@@ -60,6 +62,8 @@ def failures_of(name: str, *kinds: type[BaseException]) -> Iterator[None]:
         # Each library that is written in Rust has a class of its own for a panic.
         if not isinstance(error, kinds) and type(error).__name__ != "PanicException":
             raise
+        if os.strerror(errno.ENOMEM) in str(error):  # Polars' errors have no number.
+            raise MemoryError from error
         if reason := getattr(error, "strerror", None):
             raise InputError(f"Cannot read {name}: {reason}.") from error
         reason = str(error).partition("\n")[0][:200]
