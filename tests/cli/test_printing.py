@@ -142,7 +142,8 @@ def test_a_refusal_writes_nothing(fwl, options, mention):
 )
 def test_a_note_is_told_once_in_every_format(fwl, options, stream):
     Path("parts").mkdir()
-    for name in "ab":
-        shutil.copy("penguins.csv", f"parts/{name}.csv")
+    header, *rows = Path("penguins.csv").read_text().splitlines(keepends=True)
+    for half in range(2):
+        Path(f"parts/{half}.csv").write_text("".join([header, *rows[half::2]]))
     run = fwl("fit", "parts", *FIT[2:], "--format", *options.split())
     assert "2 files" in getattr(run, stream) and (run.out + run.err).count("2 files") == 1

@@ -3,10 +3,7 @@
 import filecmp
 import glob
 import re
-import zlib
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice, pairwise, takewhile
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from fwl_cli.errors import InputError
@@ -21,9 +18,6 @@ _COPY_MARK = re.compile(
     re.IGNORECASE,
 )
 _NUMBERED = re.compile(r"(?: ?\(\d+\)|[ _-]?(?:\d{4}(?:[_-]\d\d)+|v?\d+))(?=\.|$)|\.[\d_-]+$")
-_HEAD_BYTES = 1 << 16
-_FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 4, 20, 200  # by which two files are compared
-_CHANCE_BYTES = 80  # Rows that compress to no more, such as a run of zeros, may open two files by chance.
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _VERSIONED = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
 
@@ -51,10 +45,8 @@ def find_files(file: str) -> tuple[dict[str, dict[str, str]], list[Caution]]:
     every = set(found)
     # A glob that matches only backups asks for them.
     kept = sorted(one for one in every if not _is_backup(one, every)) or sorted(every)
-    partitions = {one: _partitions(one.relative_to(root)) for one in kept}
-    _refuse_repeats(partitions)
     backups = [one.relative_to(root) for one in sorted(every - set(kept))]
-    return {str(one): keys for one, keys in partitions.items()}, _account(kept, backups)
+    return {str(one): _partitions(one.relative_to(root)) for one in kept}, _account(kept, backups)
 
 
 def _files_under(folder: Path) -> list[Path]:
@@ -83,44 +75,11 @@ def _is_backup(file: Path, every: Collection[Path]) -> bool:
     if file.suffix in _PACKED and file.with_suffix("") in every:
         return True
     # "pay (1).csv" may be another export, or another version of pay.csv.
-    return (original := _unnumbered(file)) != file and original in every and filecmp.cmp(file, original, shallow=False)
+    return (original := unnumbered(file)) != file and original in every and filecmp.cmp(file, original, shallow=False)
 
 
-def _unnumbered(file: Path) -> Path:
+def unnumbered(file: Path) -> Path:
     return file.parent / _NUMBERED.sub("", file.name)
-
-
-def _refuse_repeats(partitions: Mapping[Path, Mapping[str, str]]) -> None:
-    """Under different key=value folders, the same text is not the same row."""
-    alike = defaultdict(list)
-    for file, keys in partitions.items():
-        if len(rows := _opening(file)) >= _FEWEST_ROWS:
-            alike[hash((*keys.items(), *rows[:_FEWEST_ROWS]))].append(file)
-    for files in (files for files in alike.values() if len(files) > 1):
-        # Once sorted, each file is next to the one with which it shares the most.
-        for (rows, file), (others, other) in pairwise(sorted((_opening(one), one) for one in files)):
-            shared = [row for row, _ in takewhile(lambda pair: pair[0] == pair[1], zip(rows, others, strict=False))]
-            is_telling = len(zlib.compress(b"\n".join(shared[1:]))) > _CHANCE_BYTES  # The first may be a header.
-            is_namesake = _unnumbered(file) == other or _unnumbered(other) == file
-            if len(shared) >= min(len(rows), _ENOUGH_ROWS) and (is_telling or is_namesake):
-                original, copy = sorted((str(file), str(other)), key=len)
-                raise InputError(
-                    f"{copy} starts with the same rows as {original}, and may be another version of it. Move one away, "
-                    "or choose the files with a glob. To read both, give each file a folder: part=1, part=2 and so on."
-                )
-
-
-def _opening(file: Path) -> list[bytes]:
-    """The first lines of text that hold a digit, but for comments and narrow titles, which any two files may share."""
-    if not file.is_file():  # A pipe can be read only once.
-        return []
-    with file.open("rb") as stream:
-        start = stream.read(_HEAD_BYTES)
-    whole = [] if b"\0" in start else start.splitlines()[: -1 if len(start) == _HEAD_BYTES else None]
-    lines = list(islice(filter(re.compile(rb"(?!#)\D*\d").match, whole), _MOST_ROWS))
-    separators = [len(line) - len(line.translate(None, b",;\t|")) for line in lines]
-    last = sorted(separators[-9:])
-    return [line for line, own in zip(lines, separators, strict=True) if 2 * own > last[len(last) // 2] or not last[-1]]
 
 
 def _account(kept: Sequence[Path], backups: Sequence[Path]) -> list[Caution]:

@@ -11,6 +11,7 @@ from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, open_parquet, rows_of
 from fwl_cli.data.files.inputs import find_files
 from fwl_cli.data.files.lines import Lines, parse_lines
+from fwl_cli.data.files.repeats import refuse_repeats
 from fwl_cli.data.files.rows.totals import refuse_total_folders
 from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool, store
@@ -40,13 +41,15 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
     with Spool() as spool:
         with failures_of(file):
             found, notes = find_files(file)
-            stored = [(store(name, spool), partitions) for name, partitions in found.items()]
+            stored = [(store(name, spool), name) for name in found]
             # Spark and Hive leave an empty file for a task that had no rows.
             stored = [one for one in stored if one[0].size] or stored[:1]
             sheets = [_open(one, reading, wanted, spool, cells) for one, _ in stored]
         for sheet in sheets:
             _check(sheet, reading)
             _refuse_garbled_names(sheet, wanted)
+        if len(sheets) > 1:
+            refuse_repeats({name: sheet for sheet, (_, name) in zip(sheets, stored, strict=True)}, found)
         if lines is None:
             for name, partitions in found.items():
                 refuse_total_folders(name, partitions, wanted)
@@ -54,7 +57,7 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
             sheets = [one if one.format in ("text", "Excel", "JSON") else rows_of(one, lines) for one in sheets]
             if not any(sheet.pieces for sheet in sheets):
                 raise InputError(f"--lines {reading.lines} names no row of {file}. Give lines that hold data.")
-        files = [(sheet, partitions) for sheet, (_, partitions) in zip(sheets, stored, strict=True)]
+        files = [(sheet, found[name]) for sheet, (_, name) in zip(sheets, stored, strict=True)]
         yield Table(sheets[0].name if file in found else file, files, reading, notes, None if lines else wanted)
 
 

@@ -558,6 +558,23 @@ def test_a_file_that_repeats_the_first_rows_of_another(fit, folder, name, rows):
     assert fit(path).fit["n"] == 2 * len(ROWS) + len(rows)
 
 
+@pytest.mark.parametrize("ending", ["parquet", "arrow", "xlsx", "csv.gz"])
+def test_a_dated_copy_in_a_binary_format(fit, tmp_path, ending):
+    def save(name, frame):
+        if ending == "csv.gz":
+            (path / f"{name}.{ending}").write_bytes(gzip.compress(frame.write_csv().encode()))
+        else:
+            write = {"parquet": frame.write_parquet, "arrow": frame.write_ipc, "xlsx": frame.write_excel}[ending]
+            write(path / f"{name}.{ending}")
+
+    (path := tmp_path / "data").mkdir()
+    save("pay", FRAME)
+    save("pay_2024-01-05", FRAME[:100])
+    assert_refused(fit(path), f"pay_2024-01-05.{ending}", "same rows")
+    save("pay_2024-01-05", FRAME.reverse()[:100])
+    assert fit(path).fit["n"] == len(ROWS) + 100
+
+
 @pytest.mark.parametrize(
     "start",
     [
