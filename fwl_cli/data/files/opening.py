@@ -8,7 +8,7 @@ from dataclasses import replace
 from fwl_cli.data.csv.delimited import open_delimited
 from fwl_cli.data.csv.encoding import Text, as_utf8
 from fwl_cli.data.csv.header import name_key
-from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow_stream, open_columnar, open_parquet, rows_of
+from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow, open_arrow_stream, open_parquet, rows_of
 from fwl_cli.data.files.inputs import find_files
 from fwl_cli.data.files.lines import Lines, parse_lines
 from fwl_cli.data.files.repeats import refuse_repeats
@@ -66,7 +66,7 @@ def _open(file: Stored, reading: Reading, wanted: Collection[str], spool: Spool,
     if re.match(rb"PAR1(?:[\0-\x08\x15]|$)", start):
         return open_parquet(file, cells, spool)
     if start.startswith(b"ARROW1\0"):
-        return open_columnar(file, "Arrow")
+        return open_arrow(file, cells, spool)
     if start.startswith(b"\xff\xff\xff\xff"):
         return open_arrow_stream(file, spool)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

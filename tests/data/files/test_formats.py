@@ -582,8 +582,9 @@ def test_a_dated_copy_in_a_binary_format(fit, tmp_path, ending):
         "".join(f"Gauge {row[0]},{row[3]}\n" for row in ROWS[:30]) + text([]),
         text([[0, 0, 30, "Bern"]] * 25),
         text(ROWS[:10]),
+        text([[0, 0, age, "Bern"] for age in range(100, 160)]),
     ],
-    ids=["comments", "titles", "zeros", "a few rows"],
+    ids=["comments", "titles", "zeros", "a few rows", "a counter beside zeros"],
 )
 def test_daily_files_may_start_alike(fit, folder, start):
     days = {f"pay_2024-01-0{day + 1}.csv": start + text(ROWS[30 + day :: 3], header=None) for day in range(3)}
@@ -612,6 +613,20 @@ def test_pandas_metadata(tmp_path):
     with open_table(str(path), Reading(), ()) as table:
         assert table.columns == ["k", "", "id", ""]
         assert [table.categorical(at) for at in range(3)] == [(), None, None]
+
+
+def test_a_missing_category_as_pandas_writes_it(fit, tmp_path):
+    from arro3 import core, io
+
+    frame = FRAME.with_columns(pl.when(pl.int_range(pl.len()) > 0).then("g").cast(pl.Enum(TOWNS)))
+    table = core.Table.from_arrow(frame)
+    table = table.with_schema(table.schema.with_metadata({"pandas": json.dumps({"columns": []})}))
+    io.write_ipc(table, path := tmp_path / "a.feather", compression=None)
+    keys, data = bytes(frame["g"].to_physical()[1:]), path.read_bytes()
+    at = data.index(keys) - 1
+    path.write_bytes(data[:at] + b"\xff" + data[at + 1 :])
+    frame.write_parquet(plain := tmp_path / "a.parquet")
+    assert figures(fit(path)).expected == figures(fit(plain))
 
 
 def test_an_ordered_dictionary_keeps_its_order(tmp_path):

@@ -24,6 +24,7 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 class Declared:
     indexes: set[str] = field(default_factory=set)  # without a name of the user's
     ordered: dict[str, bool] = field(default_factory=dict)  # for each categorical
+    by_pandas: bool = False
 
     def name(self, stored: str) -> str:
         return "" if stored in self.indexes or _UNNAMED_INDEX.fullmatch(stored) else stored.strip()
@@ -70,7 +71,7 @@ def read_declared(file: Stored, format: str) -> Declared:
             declared.ordered = {one.text(0): kind.flag(2) for one in schema.tables(1) if (kind := one.table(4))}
     # Any program can write under this key, and the file is readable without it.
     with suppress(ValueError, KeyError, TypeError, AttributeError):
-        pandas = json.loads(metadata["pandas"])
+        pandas, declared.by_pandas = json.loads(metadata["pandas"]), True
         for column in pandas["columns"]:
             name = column.get("field_name", column["name"])
             if column["pandas_type"] == "categorical":

@@ -70,8 +70,7 @@ def open_parquet(file: Stored, cells: int, spool: Spool) -> Sheet:
     if group_bytes <= room:
         return sheet
     if width * _PAGE_BYTES <= 2 * room:
-        pieces = open_columnar(_in_small_groups(file, min(PART_ROWS, cells // width), spool), "Parquet", cells).pieces
-        return replace(sheet, pieces=pieces)
+        return _in_small_groups(sheet, file, cells, spool)
     if together := room * width // group_bytes:
         return replace(
             sheet, pieces=[replace(one, together=together) for one in sheet.pieces if isinstance(one, Slice)]
@@ -84,14 +83,16 @@ def open_parquet(file: Stored, cells: int, spool: Spool) -> Sheet:
     )
 
 
-def _in_small_groups(file: Stored, rows: int, spool: Spool) -> Stored:
+def _in_small_groups(sheet: Sheet, file: Stored, cells: int, spool: Spool) -> Sheet:
+    """With its rows rewritten as Parquet, without Polars."""
     from arro3 import io
 
-    path = spool.new_path()
+    path, rows = spool.new_path(), max(4, min(PART_ROWS, cells // len(sheet.columns)))
     with failures_of(file.name, Exception):  # arro3 raises nothing narrower.
-        batches = io.read_parquet(str(file.path), batch_size=max(1, rows // 4))
+        source = str(file.path)
+        batches = io.read_ipc(source) if sheet.format == "Arrow" else io.read_parquet(source, batch_size=rows // 4)
         io.write_parquet(batches, str(path), max_row_group_size=rows, compression="snappy", dictionary_enabled=False)
-    return Stored.at(path, file.name)
+    return replace(sheet, pieces=open_columnar(Stored.at(path, file.name), "Parquet", cells).pieces)
 
 
 def open_columnar(file: Stored, format: str, cells: int = MOST_CELLS) -> Sheet:
@@ -104,6 +105,13 @@ def open_columnar(file: Stored, format: str, cells: int = MOST_CELLS) -> Sheet:
     cuts = pairwise([0, *_cuts(groups, usual // 2, most if format == "Parquet" else usual)])
     pieces = [Slice(file, format, start, stop - start, (stop - start) / usual) for start, stop in cuts if stop > start]
     return _described(Sheet(file.name, format, (), schema.dtypes(), pieces, sum(groups)), file, format, schema)
+
+
+def open_arrow(file: Stored, cells: int, spool: Spool) -> Sheet:
+    """pandas leaves -1 under a missing category. Arrow allows that and Polars does not, so it is rewritten."""
+    sheet = open_columnar(file, "Arrow")
+    is_unreadable = sheet.categoricals and read_declared(file, "Arrow").by_pandas
+    return _in_small_groups(sheet, file, cells, spool) if is_unreadable else sheet
 
 
 def open_arrow_stream(file: Stored, spool: Spool) -> Sheet:
