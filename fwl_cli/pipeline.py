@@ -119,7 +119,7 @@ class _Input:
     def roles(self, request: Request) -> Roles:
         table = self.table
         roles = assign_roles(request, table.columns, table.name, table.index)
-        if table.index and EVERY_OTHER in request.controls and table.index not in uses(roles):
+        if table.index and EVERY_OTHER in request.controls and table.index not in roles.model.columns:
             said = f"--controls ... skips the column {table.index}, as pandas' row numbers. Name it to include it."
             table.notes[:] = dict.fromkeys([*table.notes, Caution("index_left_out", said)])
         return roles

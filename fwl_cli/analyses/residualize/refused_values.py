@@ -28,7 +28,8 @@ class _Screen:
 
     def __call__(self, part: Any) -> dict[str, Mask]:
         stored, frame = _read(self.reader, part)
-        found = {name: frame[name].alias("").cast(pl.Float64).is_in(codes) for name, codes in self.codes.items()}
+        numbers = {name: self.reader.numbers(frame, name).alias("").cast(pl.Float64) for name in self.codes}
+        found = {name: numbers[name].is_in(codes) for name, codes in self.codes.items()}
         for name, spellings in self.spellings.items():
             odd = _spelling(stored[name]).is_in(spellings)
             found[name] = odd | found.get(name, False)
@@ -84,7 +85,7 @@ def _survey(
     sides = (frame[PASSES], ~frame[PASSES])
     spellings = {name: _spelling(stored[name]) for name in texts}
     return (
-        {name: find_extremes(frame[name], None, reader.doubtful.get(name)) for name in measured},
+        {name: reader.extremes(frame, name, None) for name in measured},
         {
             name: [each.filter(side).drop_nulls().unique().to_list() for side in sides]
             for name, each in spellings.items()

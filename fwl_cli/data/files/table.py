@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 
 import polars as pl
 
@@ -74,12 +75,14 @@ class Table:
     def locate(self, part: Part, row: int) -> str:
         return part.locate(row)
 
-    @property
+    @cached_property
     def index(self) -> str | None:
         """The column in which pandas, by default, writes its row numbers to a Stata file, with nothing to say so."""
         sheet = self.first[0]
-        is_index = sheet.format == "Stata" and sheet.columns[0] == "index" and sheet.dtypes[0].is_integer()
-        return "index" if is_index and 0 not in sheet.labels else None
+        if not (sheet.format == "Stata" and sheet.columns[0] == "index" and sheet.dtypes[0].is_integer()):
+            return None
+        cells = [piece.head().load([0], Hints())[0] for piece in sheet.pieces[:1]]
+        return "index" if any(2 * first.n_unique() > len(first) for first in cells) else None
 
     def labels(self, position: int) -> Mapping[float | str, str] | None:
         """The column's value labels. A file may lack some of them, but may not give a code another."""

@@ -83,9 +83,9 @@ def refuse_sentinels(roles: Roles, extremes: Mapping[str, Extremes], place: Call
             labels = [f" ({found.labels[code]})" if code in found.labels else "" for code in codes]
             shown = " or ".join(text + label for text, label in zip(texts, labels, strict=True))
             raise InputError(
-                f"Column {name} has {shown} in {rows:,} rows, as at {place(found.kept[codes[0]])}, far "
-                f"outside its other values, {found.least:g} to {found.most:g}. Say {fix} if that marks a missing "
-                f"value, or --numeric {quote(name)} if it is a real one."
+                f"Column {name} has {shown} in {rows:,} rows, as at {place(found.kept[codes[0]])}, "
+                f"{'far ' * (not any(labels))}outside its other values, {found.least:g} to {found.most:g}. "
+                f"Say {fix} if that marks a missing value, or --numeric {quote(name)} if it is a real one."
             )
 
 

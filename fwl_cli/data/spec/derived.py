@@ -29,7 +29,7 @@ from fwl_cli.data.spec.sql.steps import Readings, Verdicts
 from fwl_cli.data.spec.sql.syntax import SHIFTS, as_name
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.guess import by_position, guess_types
-from fwl_cli.data.types.labels import Labels, spelt_out
+from fwl_cli.data.types.labels import Labels, as_codes, spelt_out
 from fwl_cli.data.types.reader import Evidence, Reader
 from fwl_cli.data.types.rule import TEXT, Typed, Use
 from fwl_cli.data.types.sentinels import Extremes, doubtful_labels, find_extremes
@@ -101,11 +101,19 @@ class DerivedReader:
             if column.use.name in self.roles.model.columns:
                 frame = frame.with_columns(cells.alias(column.use.name))
         extremes = {
-            name: find_extremes(frame[name], None if name in self._shifted else passes, self.doubtful.get(name))
-            for name in self.measured
+            name: self.extremes(frame, name, None if name in self._shifted else passes) for name in self.measured
         }
         moderators = [moderator.observe(frame, passes) for moderator in self.moderators]
         return frame, PartEvidence(evidence, seen, tallies, extremes, moderators)
+
+    def numbers(self, frame: pl.DataFrame, name: str) -> pl.Series:
+        """A measured column, by its codes if it is a labelled category."""
+        if frame[name].dtype != pl.Enum:
+            return frame[name]
+        return as_codes(frame[name], next(c.labels or {} for c in self.stored.columns if c.use.name == name))
+
+    def extremes(self, frame: pl.DataFrame, name: str, passes: pl.Series | None) -> Extremes:
+        return find_extremes(self.numbers(frame, name), passes, self.doubtful.get(name))
 
     def settle(self, evidence: Sequence[PartEvidence]) -> "DerivedReader":
         stored = self.stored.settle([one.stored for one in evidence])
@@ -238,7 +246,9 @@ def derived_reader(stored: Reader, roles: Roles, readings: Readings | None = Non
     _check_types(model, schema, categories)
     if (reference := _labelled_references(model, scope)) != model.reference:
         roles = replace(roles, model=replace(model, reference=reference))
-    measured = [name for name in measured_columns(roles, categories) if schema[name].is_numeric()]
+    counted = set().union(*map(roles.roots, scope.counted))
+    counted = {name for name in counted if name in columns and doubtful_labels(columns[name].labels or {})}
+    measured = [name for name in measured_columns(roles, categories) if schema[name].is_numeric() or name in counted]
     moderators = lacking_moderators(model, categories)
     return DerivedReader(stored, roles, schema, categories, readings, program, retyped, measured, moderators)
 

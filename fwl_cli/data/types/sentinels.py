@@ -1,7 +1,9 @@
 """Numbers such as -999 and 9999, which surveys and instruments write for a missing value."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -24,6 +26,9 @@ _CODES = {
     **{float(np.float32(code)): code for code in _SENTINELS if abs(code) < 1e4},
     **{code: code for code in _SENTINELS | _RELATIVES},
 }
+_NO_ANSWER = re.compile(
+    r"(?i)refus|missing|(?:n.t|not) (?:know|appl|ask|ans|ascert|sure)|no (?:ans|resp)|inappl|unknown|^(?:dk|n/?a|iap)\b"
+)
 
 
 @dataclass
@@ -58,7 +63,8 @@ class Extremes:
         if code < 0 <= self.least <= self.most:
             return True
         if code in self.labels and self.least <= self.most:
-            return max(self.least - code, code - self.most) > max(1, (self.most - self.least) / 4)
+            gap = max(self.least - code, code - self.most)
+            return gap > (0 if _NO_ANSWER.search(self.labels[code]) else max(1, (self.most - self.least) / 4))
         if self.least >= self.most:
             return False  # With one other value, such as a price of 0 or 999, nothing shows the scale.
         gap, nearest = (self.least - code, -self.least) if code < 0 else (code - self.most, self.most)
@@ -70,16 +76,20 @@ class Extremes:
 def doubtful_labels(labels: Labels) -> Labels:
     """Those of the codes that surveys keep for Refused and the like: negative, or 7 to 9, 77, 88, 98 and so on.
 
-    Not so the 7 that follows a labelled 6, nor the lower half of a scale such as -2 to 2.
+    One that continues a scale, such as -2 to 2 or 1 to 9, is doubted only if its label reads as no answer.
     """
-    high = list[float]()
-    for code in sorted(code for code in labels if not isinstance(code, str) and code > 0):
-        if (code in (7, 8, 9) or code in _CODES) and (code - 1 not in labels or code - 1 in high):
-            high.append(code)
-    scale = [code for code in labels if not isinstance(code, str) and code not in high]
-    top = max([0, *scale])
-    bottom = -top if -top in labels and -top - 1 not in labels else 0
-    return {code: labels[code] for code in (*(code for code in scale if code < bottom), *high)}
+    codes = sorted(code for code in labels if not isinstance(code, str))
+    usual = [code for code in codes if code < 0 or code in (7, 8, 9) or code in _CODES]
+    doubted = {code for code in usual if _NO_ANSWER.search(labels[code])}
+    is_even = len(codes) > 3 and len({after - before for before, after in pairwise(codes)}) == 1
+    for code in (code for code in usual if code > 0 and not is_even):
+        if (code - 1 not in labels or code - 1 in doubted) and (code != 7 or 8 in labels):
+            doubted.add(code)
+    top, bottom = max([0, *(code for code in codes if code not in doubted)]), 0
+    while bottom in labels and bottom - 1 in labels:
+        bottom -= 1
+    bottom = -top if -top in labels and -top - 1 not in labels else bottom if bottom >= -min(top, 3) else 0
+    return {code: labels[code] for code in usual if code in doubted or code < bottom}
 
 
 def find_extremes(cells: pl.Series, passes: pl.Series | None, labels: Labels | None = None) -> Extremes:

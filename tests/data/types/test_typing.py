@@ -253,6 +253,7 @@ ARMS = {"arm": {1: "Placebo", 2: "Low", 10: "High"}}
         ("coalesce(arm, '10')", "Placebo Low High High", "Low High"),
         ("coalesce(arm, 5)", "Placebo Low High 5", "Low 5 High"),
         ("coalesce(arm, 'Absent')", "Placebo Low High Absent", "Low High Absent"),
+        ("case when arm = 2 then 1 when arm is null then 'No' else arm end", "Placebo Placebo High No", "High No"),
         ("coalesce(arm, 'NA')", "Placebo Low High NA", "Low High NA"),
         ("case when arm = 2 then 1 else arm end", "Placebo Placebo High -", "High"),
         ("case when arm = 1 then arm when arm = 2 then 10 else 'Low' end", "Placebo High Low Low", "Low High"),
@@ -305,6 +306,10 @@ def test_a_shared_label_stands_for_all_its_codes(save, fit):
         ([-2, 0, 2, -9], [-9, -2, -1, 0, 1, 2], [-9]),
         ([-2, 0, 1], [-2, -1, 0, 1, 2], []),
         ([-1, 1], [-1, 1], []),
+        ([-1, 0, 2], [-1, 0, 1, 2], []),
+        ([1, 3, 5, 7, 9], [1, 3, 5, 7, 9], []),
+        ([0, 3, 5, 7], [0, 7], []),
+        ([0, 5, 10, -2], range(-8, 11), [-2]),
         ([1, 2, 9], range(1, 10), []),
         ([1, 4, 6, 7], [1, 7], []),
         ([18, 50, 90, 99], [99], []),
@@ -323,6 +328,43 @@ def test_a_labelled_code_apart_from_the_scale_is_refused(save, fwl, values, labe
     assert "q is read as its codes" in run.out
 
 
+@pytest.mark.parametrize(
+    ("labels", "refused"),
+    [
+        ({-1: "Refused", 0: "No", 1: "Yes"}, "-1 (Refused)"),
+        ({-2: "Refused", -1: "Don't know", 1: "Yes", 2: "No"}, "-2 (Refused) or -1 (Don't know)"),
+        ({code: f"is {code}" for code in range(1, 8)} | {8: "DK"}, "8 (DK)"),
+    ],
+)
+@pytest.mark.parametrize("y", ["q", "2 * q", "coalesce(q, 1)", "std(q)", "cast(q as double)"])
+def test_a_label_that_reads_as_no_answer_is_refused_in_any_expression(save, fwl, labels, refused, y):
+    options = ["fit", save("dta", {"q": labels}, q=list(labels)), "--y", y, "--treat", "x"]
+    run = fwl(*options)
+    assert run.code == 2 and refused in run.err
+    assert fwl(*options, *re.search("Say (.*) if that marks", run.err)[1].split()).code == 0
+
+
+def test_no_fitted_value_rests_on_a_labelled_code_that_the_filter_removed(save, fwl, tmp_path):
+    path = save("dta", {"q": {-9: "Refused", 0: "No", 1: "Yes"}}, q=[0, -9, 1])
+    options = ["--y", "y", "--treat", "2 * q", "--where", "q >= 0", "--fitted", "-o", tmp_path / "rows.csv"]
+    assert fwl("residualize", path, *options).code == 0
+    assert pl.read_csv(tmp_path / "rows.csv")["y_fitted"].is_null().to_list() == [False, True, False] * (ROWS // 3)
+
+
+def test_joined_labels_are_compared_only_in_a_known_order(save, fit):
+    labels = {"a": {1: "bad", 2: "good"}, "b": {1: "awful", 2: "good"}, "c": {0: "none", 2: "good"}}
+    path = save("dta", labels, a=[1, 2, None, None], b=[1, 2, 1, 2], c=[0, 2, 0, 2])
+    first = np.arange(ROWS) % 2 == 0
+    assert coef(fit(path, """--treat x --where "coalesce(a, c) < 'good'" """)) == slope(rows=first)
+    for sql in ("coalesce(a, b)", "coalesce(a, 'unsure')"):
+        assert "no one order" in fit(path, f"""--treat x --where "{sql} < 'good'" """).err
+    assert coef(fit(path, """--treat x --where "coalesce(a, b) in ('bad', 'awful')" """)) == slope(rows=first)
+    assert fit(path, """--treat x --where "coalesce(a, 'unsure') <> '2'" """).fit["n"] == ROWS * 3 // 4
+    assert "labels_kept" in fit(path, "--treat 'coalesce(a, 1)'").out
+    path = save("parquet", k=pl.Series(["1", "4", None], dtype=pl.Enum(["1", "2", "3", "4"])))
+    assert computed(path, "coalesce(k, 0) < '3'")[:3] == [True, False, True]
+
+
 def test_a_labelled_code_in_a_control_is_refused_unless_filtered(save, fit):
     path, pay = save("dta", {"pay": {-1: "Refused"}}, pay=[12, -1, 30, 7]), np.resize([12, -1, 30, 7], ROWS)
     assert "-1 (Refused)" in fit(path, "--treat x --controls pay").err
@@ -335,6 +377,9 @@ def test_every_other_control_skips_the_index_of_pandas_and_dask(fit, tmp_path):
     run = fit(path, "--treat x --controls ...")
     assert coef(run) == slope() and "index_left_out" in run.out
     assert coef(fit(path, "--treat x --controls ... index")) == slope(index)
+    assert "index_left_out" in fit(path, "--treat x --controls ... --where 'index > 3'").out
+    pytest.importorskip("pyreadstat").write_dta(pl.DataFrame({"index": index % 5, "y": Y, "x": X}), str(path))
+    assert coef(fit(path, "--treat x --controls ...")) == slope(index % 5)
     pl.DataFrame({"__null_dask_index__": index, "y": Y, "x": X}).write_csv(path := tmp_path / "data.csv")
     assert coef(fit(path, "--treat x --controls ...")) == slope()
 

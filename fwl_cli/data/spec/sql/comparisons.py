@@ -18,6 +18,8 @@ def comparable(scope: Scope, left: Operand, right: Operand, *, ordering: bool) -
         return left, right
     if pl.Null in (left.dtype, right.dtype):
         return left, right
+    if ordering and not (left.is_ranked and right.is_ranked) and right.is_text:
+        raise RefusalError("its levels have no one order; compare each column by itself, or list the levels with IN")
     if right.is_text and (texts := right.constants) is not None:
         return _with_literals(scope, left, right, texts.drop_nulls().str.normalize("NFC"), ordering)
     if left.is_date or right.is_date:
@@ -144,7 +146,8 @@ def _with_labels(
     codes = {label: code for code, label in labels.items()}
 
     def code_of(text: str) -> object:
-        return codes.get(text, float(numerals(pl.Series([text]))[0]) if left.has_codes and is_numeral(text) else text)
+        is_code = is_numeral(text) and not isinstance(next(iter(labels)), str)
+        return codes.get(text, float(numerals(pl.Series([text]))[0]) if is_code else text)
 
     found = [code_of(text) for text in texts]
     if not ordering:

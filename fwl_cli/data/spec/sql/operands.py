@@ -14,7 +14,7 @@ from fwl_cli.data.spec.sql.syntax import DATE_FORM, RefusalError
 from fwl_cli.data.spec.sql.tree import Node, columns_in, to_expression, to_node
 from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import as_days, read_dates
-from fwl_cli.data.types.labels import Labels
+from fwl_cli.data.types.labels import Labels, Unranked
 from fwl_cli.data.types.rule import Typed
 from fwl_cli.data.types.shapes import NUMBERS, shape_of, to_floats
 from fwl_cli.frozen import frozen
@@ -54,8 +54,12 @@ class Operand:
         return (self.dtype.inner if isinstance(self.dtype, pl.List) else self.dtype) in (pl.Date, pl.Datetime)
 
     @property
+    def is_ranked(self) -> bool:
+        return not isinstance(self.labels, Unranked)
+
+    @property
     def has_codes(self) -> bool:
-        return self.labels is not None and not isinstance(next(iter(self.labels)), str)
+        return self.labels is not None and not any(isinstance(code, str) for code in self.labels) and self.is_ranked
 
     @cached_property
     def constants(self) -> pl.Series | None:
@@ -99,6 +103,7 @@ class Scope:
     shifted: bool = False
     context: Context = field(default_factory=Context)
     depths: dict[str, int] = field(default_factory=dict)  # how many passes over whole columns each must wait for
+    counted: set[str] = field(default_factory=set)  # the columns whose labels' codes were taken for numbers
     _guard: pl.Expr | None = None
     _made_from: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each hidden column
 
@@ -166,6 +171,7 @@ class Scope:
         if not operand.is_text:
             return operand
         if operand.has_codes and operand.labels:
+            self.counted.update(self.source(operand).columns)
             codes = operand.expression.to_physical().replace_strict(dict(enumerate(operand.labels)), default=None)
             return self.of(codes.cast(pl.Float64))
         if (texts := operand.constants) is not None:

@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
+from fwl_cli.data.spec.sql.steps import Said
 from fwl_cli.data.spec.sql.tree import Node, columns_in, operands_of, operation_of, slots, to_expression
-from fwl_cli.data.types.labels import Labels, codes_named, levels_type, with_unlabelled
+from fwl_cli.data.types.labels import Labels, Unranked, codes_named, levels_type, spelt, with_unlabelled
 
 
 def recoder(scope: Scope, values: Sequence[Operand]) -> Callable[[Operand], Operand] | None:
@@ -24,14 +25,20 @@ def recoder(scope: Scope, values: Sequence[Operand]) -> Callable[[Operand], Oper
     new = [code for code in codes.values() if code not in labels]
     words = [code for code in new if isinstance(code, str)]
     numbers = [code for code in new if code not in words]
-    # A fraction, such as a mean that fills a gap, is no level, and a word is no number.
-    if any(code % 1 for code in numbers) if is_category else words:
+    is_ranked = not (words or isinstance(labels, Unranked))
+    # A fraction, such as a mean that fills a gap, is no level.
+    if any(code % 1 for code in numbers) or not (is_ranked or is_category):
         return None
+    if all(isinstance(code, str) and is_numeral(code) for code in (*labels, *words)) and words:
+        return None  # Numbers that are stored as text need no labels to be in order.
     if is_category:
-        labels = with_unlabelled(labels, numbers)
-        codes = {constant: labels.get(code, code) for constant, code in codes.items()}
-        # A new name has no code, and comes last, so that the reference stays.
-        labels = {name: name for name in (*labels.values(), *words)} if words else labels
+        # New levels that have no place come last, so that the reference stays.
+        named = {code: spelt(code) for code in new}
+        labels = with_unlabelled(labels, numbers) if is_ranked else Unranked({**labels, **named})
+        codes = {constant: labels[code] for constant, code in codes.items()}
+        if any(not isinstance(constant, str) for constant in codes):
+            said = "keeps its column's labels, so a code there stands for its label. --numeric gives the codes."
+            scope.steps.append(Said(scope.source(labelled[0]), "labels_kept", f"{scope.origin} {said}"))
     dtype = levels_type(labels) if is_category else pl.Float64()
 
     def convert(operand: Operand) -> Operand:
@@ -69,19 +76,25 @@ def _branches(node: Node) -> list[Node]:
 
 
 def _joined(sets: Sequence[Labels]) -> Labels:
-    """Where they disagree on codes, only the names are left."""
+    """They have one order if one of them holds the rest, or if they agree on sorted numeric codes."""
     pairs = list(dict.fromkeys(pair for labels in sorted(sets, key=len, reverse=True) for pair in labels.items()))
-    labels, names = dict(pairs), dict.fromkeys(name for _, name in pairs)
-    if len(pairs) == len(labels) == len(names) and len(set(map(type, labels))) == 1:
-        return dict(sorted(labels.items())) if all(list(each) == sorted(each) for each in sets) else labels
-    return {name: name for name in names}
+    joined: dict[Any, str] = {}
+    for code, name in pairs:
+        if name not in joined.values():
+            joined[name if code in joined else code] = name
+    if not any(isinstance(labels, Unranked) for labels in sets) and list(joined.items()) == pairs:
+        if all(list(each) == [code for code in joined if code in each] for each in sets) and joined in sets:
+            return joined
+        if all(isinstance(code, float) for code in joined) and all(list(each) == sorted(each) for each in sets):
+            return dict(sorted(pairs))
+    return Unranked(joined)
 
 
 def _code_of(constant: float | str, labels: Labels) -> Any:
     """Text is a label, or failing that a code."""
     has_numbers = not isinstance(next(iter(labels)), str)
     if not isinstance(constant, str):
-        return float(constant) if has_numbers else _code_of(str(constant).removesuffix(".0"), labels)
+        return float(constant) if has_numbers else _code_of(spelt(constant), labels)
     if named := codes_named(labels, constant):
         return named[0]
     return float(numerals(pl.Series([constant]))[0]) if has_numbers and is_numeral(constant) else constant

@@ -321,6 +321,21 @@ class Match(Step):
             verdicts.cautions.append(caution)
 
 
+@frozen()
+class Said(Step):
+    """A note on how an expression was read, which stands only once the types do."""
+
+    source: StepInput
+    code: str
+    message: str
+
+    def observe(self, frame: pl.DataFrame, passes: pl.Series | None, applied: None) -> None:
+        return None
+
+    def judge(self, evidence: Sequence[None], verdicts: Verdicts) -> None:
+        verdicts.stored.note(self.code, self.message)
+
+
 def evaluate(frame: pl.DataFrame, expression: pl.Expr) -> pl.Series:
     """One value for each row, even of a constant."""
     return frame.with_columns(expression.alias(""))[""]
