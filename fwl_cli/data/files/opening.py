@@ -11,7 +11,6 @@ from fwl_cli.data.csv.header import name_key
 from fwl_cli.data.files.formats.columnar import MOST_CELLS, open_arrow, open_arrow_stream, open_parquet, rows_of
 from fwl_cli.data.files.inputs import find_files
 from fwl_cli.data.files.lines import Lines, parse_lines
-from fwl_cli.data.files.repeats import refuse_repeats
 from fwl_cli.data.files.rows.totals import refuse_total_folders
 from fwl_cli.data.files.sheet import MOST_COLUMNS, Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool, store
@@ -49,6 +48,8 @@ def open_table(file: str, reading: Reading, wanted: Collection[str], cells: int 
             _check(sheet, reading)
             _refuse_garbled_names(sheet, wanted)
         if len(sheets) > 1:
+            from fwl_cli.data.files.repeats import refuse_repeats
+
             refuse_repeats({name: sheet for sheet, (_, name) in zip(sheets, stored, strict=True)}, found)
         if lines is None:
             for name, partitions in found.items():

@@ -29,7 +29,7 @@ from fwl_cli.data.spec.sql.steps import Readings, Verdicts
 from fwl_cli.data.spec.sql.syntax import SHIFTS, as_name
 from fwl_cli.data.types.column import Column
 from fwl_cli.data.types.guess import by_position, guess_types
-from fwl_cli.data.types.labels import Labels, as_codes, spelt_out
+from fwl_cli.data.types.labels import Labels, as_codes, spelt, spelt_out
 from fwl_cli.data.types.reader import Evidence, Reader
 from fwl_cli.data.types.rule import TEXT, Typed, Use
 from fwl_cli.data.types.sentinels import Extremes, doubtful_labels, find_extremes
@@ -61,6 +61,7 @@ class DerivedReader:
     program: Program
     retyped: Sequence[Column]  # text that was refused, to be typed on the rows that pass
     measured: Sequence[str]  # numbers in which a code such as -999 would count as a quantity
+    doubtful: Mapping[str, Labels]  # for each stored column that has any, the labels of such codes
     moderators: Sequence[Moderator]
     cautions: list[Caution] = field(default_factory=list)  # for every fit; complete once the reader has settled
     observes: bool = True  # False once its steps have been judged
@@ -69,11 +70,6 @@ class DerivedReader:
     def lagged(self) -> frozenset[str]:
         """The model's columns that rest on a lag, a lead or a difference."""
         return frozenset(name for name in self.roles.model.columns if self.roles.rests_on(name, SHIFTS))
-
-    @cached_property
-    def doubtful(self) -> Mapping[str, Labels]:
-        """For each stored column that has any, the labelled codes that may stand for a missing value."""
-        return {c.use.name: found for c in self.stored.columns if c.labels and (found := doubtful_labels(c.labels))}
 
     @cached_property
     def _shifted(self) -> set[str]:
@@ -110,7 +106,8 @@ class DerivedReader:
         """A measured column, by its codes if it is a labelled category."""
         if frame[name].dtype != pl.Enum:
             return frame[name]
-        return as_codes(frame[name], next(c.labels or {} for c in self.stored.columns if c.use.name == name))
+        labels = next(column.labels or {} for column in self.stored.columns if column.use.name == name)
+        return pl.select(as_codes(pl.lit(frame[name].alias("")), labels)).to_series()
 
     def extremes(self, frame: pl.DataFrame, name: str, passes: pl.Series | None) -> Extremes:
         return find_extremes(self.numbers(frame, name), passes, self.doubtful.get(name))
@@ -246,11 +243,11 @@ def derived_reader(stored: Reader, roles: Roles, readings: Readings | None = Non
     _check_types(model, schema, categories)
     if (reference := _labelled_references(model, scope)) != model.reference:
         roles = replace(roles, model=replace(model, reference=reference))
-    counted = set().union(*map(roles.roots, scope.counted))
-    counted = {name for name in counted if name in columns and doubtful_labels(columns[name].labels or {})}
+    doubtful = {name: found for name, c in columns.items() if c.labels and (found := doubtful_labels(c.labels))}
+    counted = doubtful.keys() & set().union(*map(roles.roots, scope.counted))
     measured = [name for name in measured_columns(roles, categories) if schema[name].is_numeric() or name in counted]
     moderators = lacking_moderators(model, categories)
-    return DerivedReader(stored, roles, schema, categories, readings, program, retyped, measured, moderators)
+    return DerivedReader(stored, roles, schema, categories, readings, program, retyped, measured, doubtful, moderators)
 
 
 def is_number(dtype: pl.DataType) -> bool:
@@ -301,7 +298,7 @@ def _labelled_references(model: Model, scope: Scope) -> dict[str, str]:
     for name, level in model.reference.items():
         labels = scope.columns[name].labels or {}
         if level not in labels.values():
-            codes = {str(code).removesuffix(".0"): label for code, label in labels.items()}
+            codes = {spelt(code): label for code, label in labels.items()}
             found[name] = codes.get(level.removesuffix(".0"), level)
     return found
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from fwl_cli.data.files.formats.arrow_schema import UNNAMED_INDEX
 from fwl_cli.data.spec.expressions import names_in, split_derive
 from fwl_cli.data.spec.items import itemised, with_items
 from fwl_cli.data.spec.names import Names, distinct, is_sql
@@ -17,7 +18,7 @@ EVERY_OTHER = "..."
 OUTCOME = "{y}"
 MOST_CLUSTERS = 6
 # What pandas, Arrow and Dask call a row index that had no name.
-_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
+_UNNAMED = re.compile(rf"Unnamed: \d+|{UNNAMED_INDEX.pattern}")
 
 
 @frozen()

@@ -9,7 +9,7 @@ import polars as pl
 from fwl_cli.data.types.shapes import BLANKS
 
 Labels = Mapping[Any, str]
-"""Each code's name, in the levels' order. The codes are all floats or all text."""
+"""Each code's name, in the levels' order. The codes are all floats or all text, unless they are `Unranked`."""
 
 
 class Unranked(dict[Any, str]):
@@ -43,8 +43,8 @@ def as_levels(codes: pl.Series, labels: Labels) -> pl.Series:
     return codes.replace_strict(list(labels), list(labels.values()), default=None, return_dtype=levels_type(labels))
 
 
-def as_codes(levels: pl.Series, labels: Labels) -> pl.Series:
-    return pl.Series(list(labels)).gather(levels.to_physical())
+def as_codes(levels: pl.Expr, labels: Labels) -> pl.Expr:
+    return levels.to_physical().replace_strict(dict(enumerate(labels)), default=None).cast(pl.Float64)
 
 
 def levels_type(labels: Labels) -> pl.Enum:

@@ -292,6 +292,7 @@ def test_a_shared_label_stands_for_all_its_codes(save, fit):
     for where, rows in (("q <> 'low'", q > 2), ("q in ('low', 'high')", q != 3), ("q = 'low (2)'", q == 2)):
         run = fit(path, f'--treat x --where "{where}"')
         assert coef(run) == slope(rows=rows) and "unmatched_text" not in codes(run)
+    assert "'low (1)', 'low (2)'" in fit(path, """--treat x --where "q > 'low'" """).err
     assert coef(fit(path, "--treat x --controls q --na q=low")) == slope(dummies(q), rows=q > 2)
 
 

@@ -17,7 +17,7 @@ import polars as pl
 from fwl_cli.data.files.sheet import Stored, failures_of
 from fwl_cli.frozen import frozen
 
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Declared:
     by_pandas: bool = False
 
     def name(self, stored: str) -> str:
-        return "" if stored in self.indexes or _UNNAMED_INDEX.fullmatch(stored) else stored.strip()
+        return "" if stored in self.indexes or UNNAMED_INDEX.fullmatch(stored) else stored.strip()
 
 
 @frozen()

@@ -14,7 +14,8 @@ import polars as pl
 
 from fwl_cli.data.csv.delimited import TextPiece, open_delimited
 from fwl_cli.data.csv.encoding import Text
-from fwl_cli.data.files.formats.markup import Markup, column_letters, open_markup
+from fwl_cli.data.files.formats.markup import Markup, open_markup
+from fwl_cli.data.files.formats.oversize import column_letters
 from fwl_cli.data.files.lines import Lines, parse_lines
 from fwl_cli.data.files.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool

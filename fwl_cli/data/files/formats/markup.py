@@ -7,13 +7,13 @@ import io
 import re
 import struct
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import field
 from functools import cache, partial
-from html import unescape
 from itertools import product
 from xml.etree.ElementTree import Element, fromstring
 
+from fwl_cli.data.files.formats.oversize import STRAY_CELLS, Oversize, oversize_of, without_oversize
 from fwl_cli.errors import InputError, missing_extra
 from fwl_cli.frozen import frozen
 
@@ -24,23 +24,12 @@ _FORMULA = re.compile(
 _PLACE = re.compile(rb' r="[A-Z]*(\d+)"')
 _PAST_Z = re.compile(rb' r="([A-Z]{2,})')
 _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>\s*<(?!/)')
-_STRAY_CELLS, _SPARSE_CELLS = 5_000_000, 30_000_000  # An empty cell takes over 100 bytes to read.
-# The reader knows these tags by their prefixes too.
-_ODS_SHEET = re.compile(rb'(<table:table\s[^>]*?\btable:name="([^"]*)"[^>]*(?<!/)>).*?(</table:table>)', re.DOTALL)
-_ODS_TAG = re.compile(rb"<table:(?:covered-)?table-(row|cell)(?![\w-])([^>]*)")
-_ODS_REPEATS = re.compile(rb'-repeated="(\d+)"')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 # Kinds of record in an .xlsb file, from Microsoft's [MS-XLSB]. Its error codes are those of .xls.
 _ROW, _ERROR, _FORMULA_ERROR, _END, _SHEET, _MERGED_RANGE = 0, 3, 11, 130, 156, 176
 _FILLED_CELLS = range(2, 12)
 _SHORT_CELLS = range(12, 19)  # They name no column. SheetJS writes them, and the reader skips them without a word.
 _ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 36: "#NUM!", 42: "#N/A"}
-
-
-@frozen()
-class Oversize:
-    reason: str
-    rows: int  # that hold a value
 
 
 @frozen()
@@ -62,12 +51,12 @@ def open_markup(data: bytes) -> tuple[bytes, Callable[[str], Markup]]:
         return _replaced(data, _errors_as_text(book)), partial(_xlsx, book)
     if "xl/workbook.bin" in book.namelist():
         return data, partial(_xlsb, book)
-    content, emptied = _without_oversize(book.read("content.xml") if "content.xml" in book.namelist() else b"")
+    content, emptied = without_oversize(book.read("content.xml") if "content.xml" in book.namelist() else b"")
     sheets = fromstring(content).iter(f"{_TABLE}table") if b"-spanned" in content or b":formula" in content else ()
     tables = {table.get(f"{_TABLE}name"): table for table in sheets}
     return (
         _replaced(data, {"content.xml": content} if emptied else {}),
-        lambda name: emptied.get(name) or (_ods(tables[name]) if tables else Markup()),
+        lambda name: _ods(tables[name]) if tables and name not in emptied else Markup(oversize=emptied.get(name)),
     )
 
 
@@ -95,9 +84,9 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
     # A quick bound, which counts cells that are only formatted.
     width = 1 + max(map(_column, {b"Z", *_PAST_Z.findall(xml)}))
     final = _PLACE.match(xml, xml.rfind(b' r="'))
-    if final and int(final[1]) * width > _STRAY_CELLS + 10 * xml.count(b"</v>"):
+    if final and int(final[1]) * width > STRAY_CELLS + 10 * xml.count(b"</v>"):
         filled = ((int(cell[2]) - 1, _column(cell[1])) for cell in _FILLED.finditer(xml))
-        if oversize := _oversize(name, filled):
+        if oversize := oversize_of(name, filled):
             return Markup(oversize=oversize)
     for first, top, last, bottom in _MERGED.findall(xml) if b"mergeCell " in xml else ():
         found.merged.append((int(top) - 1, int(bottom), _column(first), _column(last) + 1))
@@ -107,27 +96,6 @@ def _xlsx(book: zipfile.ZipFile, name: str) -> Markup:
             result = None if is_fresh and value == b"0" else bool(value or (element and b't="str"' in attributes))
             found.formulas.append((int(cell[2]) - 1, _column(cell[1]), result))
     return found
-
-
-def _oversize(sheet: str, filled: Iterable[tuple[int, int]]) -> Oversize | None:
-    """The reader holds every cell from the first row to the last value, and aborts if it cannot."""
-    count, rows, columns = 0, dict[int, int](), dict[int, int]()
-    for row, column in filled:
-        count, rows[row], columns[column] = count + 1, column, row
-    if not count:
-        return None
-    bottom, right = max(rows), max(columns)
-    height, width = bottom + 1, right + 1 - min(columns)
-    if height * width > _STRAY_CELLS + 10 * len(rows) * len(columns):
-        ends = {(bottom, rows[bottom]): height / len(rows), (columns[right], right): width / len(columns)}
-        cells = [cell for cell, stretch in sorted(ends.items()) if stretch > 2] or ends
-        far = " and ".join(f"{column_letters(column)}{row + 1}" for row, column in cells)
-        reason = f"is nearly empty, but has values as far out as {far}. Delete the stray ones."
-    elif height * width > _SPARSE_CELLS + 10 * count:
-        reason = f"is too large to read, with {height:,} rows of {width:,} mostly empty columns. Save it as CSV."
-    else:
-        return None
-    return Oversize(f"Sheet {sheet!r} {reason}", len(rows))
 
 
 def _linked(book: zipfile.ZipFile, workbook: str, link: str) -> bytes | None:
@@ -145,7 +113,7 @@ def _xlsb(book: zipfile.ZipFile, name: str) -> Markup:
         links[record[end + 4 :].decode("utf-16-le")] = record[12:end].decode("utf-16-le")
     if (sheet := _linked(book, "workbook.bin", links[name])) is None:
         return Markup(has_cells=False)
-    oversize = _oversize(name, _filled_cells(sheet, name, found))
+    oversize = oversize_of(name, _filled_cells(sheet, name, found))
     return Markup(oversize=oversize) if oversize else found
 
 
@@ -220,41 +188,12 @@ def _xls(data: bytes, name: str) -> Markup:
         rows = enumerate(map(sheet.row_types, range(sheet.nrows)))
         return ((row, column) for row, types in rows for column, kind in enumerate(types) if kind in kinds)
 
-    if sheet.nrows * sheet.ncols > _STRAY_CELLS:
+    if sheet.nrows * sheet.ncols > STRAY_CELLS:
         filled = cells(xlrd.XL_CELL_TEXT, xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE, xlrd.XL_CELL_BOOLEAN)
-        if oversize := _oversize(name, filled):
+        if oversize := oversize_of(name, filled):
             return Markup(oversize=oversize)
     errors = [(*cell, _error(sheet.cell_value(*cell))) for cell in cells(xlrd.XL_CELL_ERROR)]
     return Markup(sheet.merged_cells, errors=errors)
-
-
-def _without_oversize(content: bytes) -> tuple[bytes, dict[str, Markup]]:
-    """With the sheets that were emptied. The reader lays out all of an .ods file as it opens it."""
-    emptied = {}
-
-    def kept(sheet: re.Match[bytes]) -> bytes:
-        if oversize := _oversize(name := unescape(sheet[2].decode()), _ods_cells(sheet[0])):
-            emptied[name] = Markup(oversize=oversize)
-        return sheet[1] + sheet[3] if oversize else sheet[0]
-
-    return _ODS_SHEET.sub(kept, content), emptied
-
-
-def _ods_cells(sheet: bytes) -> Iterator[tuple[int, int]]:
-    """The row and column of each that is filled. Of a repeated block, its top and left edges are enough."""
-    top = bottom = column = 0
-    for tag in _ODS_TAG.finditer(sheet):
-        kind, attributes = tag.groups()
-        repeats = int(found[1]) if (found := _ODS_REPEATS.search(attributes)) else 1
-        if kind == b"row":
-            top, bottom, column = bottom, bottom + repeats, 0
-            continue
-        if b"office:value" in attributes:
-            for across in range(column, column + repeats):
-                yield top, across
-            for down in range(top + 1, bottom):
-                yield down, column
-        column += repeats
 
 
 def _ods(table: Element) -> Markup:
@@ -281,7 +220,3 @@ def _ods(table: Element) -> Markup:
 @cache
 def _column(letters: bytes) -> int:
     return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters))) - 1
-
-
-def column_letters(column: int) -> str:
-    return (column_letters(column // 26 - 1) if column > 25 else "") + chr(65 + column % 26)

@@ -12,6 +12,7 @@ import polars as pl
 from fwl_cli.data.files.formats.columnar import open_columnar
 from fwl_cli.data.files.sheet import Sheet, Stored, failures_of
 from fwl_cli.data.files.spool import Spool
+from fwl_cli.data.types.labels import spelt
 from fwl_cli.errors import InputError, missing_extra
 
 _FORMATS = {"dta": "Stata", "sav": "SPSS", "sas7bdat": "SAS", "xport": "SAS"}
@@ -77,9 +78,7 @@ def _distinct(labels: Mapping[Any, str], is_text: bool) -> dict[float | str, str
     """Two codes that share a label stay two levels. A label on a missing number, such as .a, has no use."""
     uses = Counter(labels.values())
     return {
-        code if is_text else float(code): (
-            label if uses[label] == 1 and label.strip() else f"{label} ({code:{'' if is_text else 'g'}})"
-        )
+        code if is_text else float(code): (label if uses[label] == 1 and label.strip() else f"{label} ({spelt(code)})")
         for code, label in labels.items()
         if isinstance(code, str) == is_text
     }

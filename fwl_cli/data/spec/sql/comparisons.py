@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
+from fwl_cli.data.spec.sql.operands import Operand, Scope, code_of, is_numeral
 from fwl_cli.data.spec.sql.steps import Checked, Kind, Match
 from fwl_cli.data.spec.sql.syntax import RefusalError
 from fwl_cli.data.types.dates import looks_like_date, read_dates
@@ -143,13 +143,7 @@ def _with_labels(
 ) -> tuple[Operand, Operand]:
     """A literal is a label, or failing that a code."""
     labels = left.labels or {}
-    codes = {label: code for code, label in labels.items()}
-
-    def code_of(text: str) -> object:
-        is_code = is_numeral(text) and not isinstance(next(iter(labels)), str)
-        return codes.get(text, float(numerals(pl.Series([text]))[0]) if is_code else text)
-
-    found = [code_of(text) for text in texts]
+    found = [code_of(text, labels) for text in texts]
     if not ordering:
         # A label that several codes share stands for them all.
         shared = {labels[c]: text for text in texts if len(named := codes_named(labels, text)) > 1 for c in named}
@@ -157,8 +151,10 @@ def _with_labels(
         cells = scope.of(scope.as_text(left).expression.replace(shared)) if shared else scope.as_text(left)
         scope.steps.append(Match(replace(scope.source(left), expression=cells.expression), names))
         return cells, scope.constant(names, like)
-    if left.has_codes and isinstance(found[0], float):
+    is_code = left.has_codes and isinstance(found[0], float)
+    if len(codes_named(labels, texts[0])) > 1 or not (is_code or found[0] in labels):
+        levels = ", ".join(map(repr, list(labels.values())[:12]))
+        raise RefusalError(f"{texts[0]!r} is none of the levels, which are {levels}")
+    if is_code:
         return scope.as_number(left), scope.of(pl.lit(found[0]))
-    if found[0] not in labels:
-        raise RefusalError(f"{texts[0]!r} is none of the levels, which are {', '.join(map(repr, list(codes)[:12]))}")
     return scope.of(left.expression.to_physical().cast(pl.Int64)), scope.of(pl.lit(list(labels).index(found[0])))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from fwl_cli.data.spec.sql.syntax import DATE_FORM, RefusalError
 from fwl_cli.data.spec.sql.tree import Node, columns_in, to_expression, to_node
 from fwl_cli.data.types.cleaning import MARKS
 from fwl_cli.data.types.dates import as_days, read_dates
-from fwl_cli.data.types.labels import Labels, Unranked
+from fwl_cli.data.types.labels import Labels, Unranked, as_codes, codes_named, spelt
 from fwl_cli.data.types.rule import Typed
 from fwl_cli.data.types.shapes import NUMBERS, shape_of, to_floats
 from fwl_cli.frozen import frozen
@@ -59,7 +60,7 @@ class Operand:
 
     @property
     def has_codes(self) -> bool:
-        return self.labels is not None and not any(isinstance(code, str) for code in self.labels) and self.is_ranked
+        return self.labels is not None and self.is_ranked and not isinstance(next(iter(self.labels)), str)
 
     @cached_property
     def constants(self) -> pl.Series | None:
@@ -172,8 +173,7 @@ class Scope:
             return operand
         if operand.has_codes and operand.labels:
             self.counted.update(self.source(operand).columns)
-            codes = operand.expression.to_physical().replace_strict(dict(enumerate(operand.labels)), default=None)
-            return self.of(codes.cast(pl.Float64))
+            return self.of(as_codes(operand.expression, operand.labels))
         if (texts := operand.constants) is not None:
             if words := [text for text in texts.drop_nulls() if not is_numeral(text)]:
                 fix = "write IS NULL or IS NOT NULL" if words[0] in ("", *MARKS) else "compare numbers with numbers"
@@ -252,3 +252,13 @@ def is_numeral(text: str) -> bool:
 def numerals(texts: pl.Series) -> pl.Series:
     wholes = texts.cast(pl.Int64, strict=False)
     return to_floats(texts, ".") if wholes.has_nulls() else wholes
+
+
+def code_of(constant: float | str, labels: Labels) -> Any:
+    """Text is a label, or failing that a code."""
+    has_numbers = not isinstance(next(iter(labels)), str)
+    if not isinstance(constant, str):
+        return float(constant) if has_numbers else code_of(spelt(constant), labels)
+    if named := codes_named(labels, constant):
+        return named[0]
+    return float(numerals(pl.Series([constant]))[0]) if has_numbers and is_numeral(constant) else constant

@@ -7,21 +7,22 @@ from typing import Any
 
 import polars as pl
 
-from fwl_cli.data.spec.sql.operands import Operand, Scope, is_numeral, numerals
+from fwl_cli.data.spec.sql.operands import Operand, Scope, code_of, is_numeral
 from fwl_cli.data.spec.sql.steps import Said
 from fwl_cli.data.spec.sql.tree import Node, columns_in, operands_of, operation_of, slots, to_expression
-from fwl_cli.data.types.labels import Labels, Unranked, codes_named, levels_type, spelt, with_unlabelled
+from fwl_cli.data.types.labels import Labels, Unranked, levels_type, spelt, with_unlabelled
 
 
 def recoder(scope: Scope, values: Sequence[Operand]) -> Callable[[Operand], Operand] | None:
     """How to give one set of labels to values that are each labelled or constant. None where they are not."""
-    labelled = [each for each in values if each.labels]
+    if not (labelled := [each for each in values if each.labels]):
+        return None
     choices = [_choices(each.node) for each in values if not each.labels]
-    if not labelled or None in choices or len({each.is_text for each in labelled}) > 1:
+    if None in choices or len({each.is_text for each in labelled}) > 1:
         return None
     constants = dict.fromkeys(value for found in choices for value in found or () if value is not None)
     labels, is_category = _joined([each.labels or {} for each in labelled]), labelled[0].is_text
-    codes = {constant: _code_of(constant, labels) for constant in constants}
+    codes = {constant: code_of(constant, labels) for constant in constants}
     new = [code for code in codes.values() if code not in labels]
     words = [code for code in new if isinstance(code, str)]
     numbers = [code for code in new if code not in words]
@@ -78,23 +79,14 @@ def _branches(node: Node) -> list[Node]:
 def _joined(sets: Sequence[Labels]) -> Labels:
     """They have one order if one of them holds the rest, or if they agree on sorted numeric codes."""
     pairs = list(dict.fromkeys(pair for labels in sorted(sets, key=len, reverse=True) for pair in labels.items()))
-    joined: dict[Any, str] = {}
+    joined, names = dict[Any, str](), set[str]()
     for code, name in pairs:
-        if name not in joined.values():
+        if name not in names:
             joined[name if code in joined else code] = name
+            names.add(name)
     if not any(isinstance(labels, Unranked) for labels in sets) and list(joined.items()) == pairs:
         if all(list(each) == [code for code in joined if code in each] for each in sets) and joined in sets:
             return joined
         if all(isinstance(code, float) for code in joined) and all(list(each) == sorted(each) for each in sets):
             return dict(sorted(pairs))
     return Unranked(joined)
-
-
-def _code_of(constant: float | str, labels: Labels) -> Any:
-    """Text is a label, or failing that a code."""
-    has_numbers = not isinstance(next(iter(labels)), str)
-    if not isinstance(constant, str):
-        return float(constant) if has_numbers else _code_of(spelt(constant), labels)
-    if named := codes_named(labels, constant):
-        return named[0]
-    return float(numerals(pl.Series([constant]))[0]) if has_numbers and is_numeral(constant) else constant
